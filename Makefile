@@ -1,0 +1,31 @@
+# Each target makes its own virtual environment, with the mpich wheel as its MPI.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test bench lint clean
+
+demo: $(VENV)/.has-plot
+	$(BIN)/mpishard run -n 4 examples/terrain.py $(if $(FILE),-- "$$FILE")
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest
+
+bench: $(VENV)/.has-mpich
+	$(BIN)/python benchmarks/run.py
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf $(VENV) build
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable ".[mpich,$*]"
+	touch $@

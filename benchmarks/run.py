@@ -1,0 +1,74 @@
+"""Times mpishard beside hand-written mpi4py on 2 ranks. Run it on an otherwise idle machine."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from statistics import median
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from mpishard.bench.targets import TARGETS
+from mpishard.executor.launcher import launch
+from mpishard.planner.units import size_text, time_text
+
+
+def measure(case, scale):
+    """Each case gets a fresh job, so that its memory is its own."""
+    command, environment = launch(2, ["-m", "mpishard.bench.timing", case, str(scale)])
+    return json.loads(subprocess.check_output(command, env=os.environ | environment, timeout=600))
+
+
+def table_of(cases, scale):
+    table = Table(box=box.MARKDOWN, title=f"{scale} times the bytes" if scale > 1 else None)
+    for heading in (
+        "work",
+        "plain",
+        "mpishard",
+        "ratio",
+        "at most",
+        "floor",
+        "ns/cell",
+        "extra memory",
+    ):
+        table.add_column(heading, justify="left" if heading == "work" else "right")
+    for case in cases:
+        result = measure(case, scale)
+        ours, plain, floor = (result["seconds"][name] for name in ("mpishard", "plain", "floor"))
+        limit = TARGETS[case].limit(plain)
+        table.add_row(
+            f"{result['title']}, {'x'.join(map(str, result['shape']))}",
+            time_text(plain),
+            time_text(ours),
+            f"{ours / plain:.2f}",
+            f"{limit / plain:.2f}{' MISSED' * (ours > limit)}" if scale == 1 else "",
+            f"{floor / plain:.2f}",
+            f"{ours / result['cells'] * 1e9:.2f}",
+            size_text(result["extra_bytes"]) if result["extra_bytes"] >= 0 else "",
+        )
+    return table
+
+
+def import_seconds():
+    code = "import numpy, time; t = time.perf_counter(); import mpishard; print(time.perf_counter() - t)"
+    return median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(TARGETS)}; by default, all")
+    parser.add_argument(
+        "--scales", type=int, nargs="+", default=[1, 10], help="multiples of the bytes"
+    )
+    options = parser.parse_args()
+    console = Console(width=150)
+    for scale in options.scales:
+        console.print(table_of(options.cases or TARGETS, scale))
+    console.print(f"import mpishard, after numpy: {time_text(import_seconds())} (at most 50 ms)")
+
+
+if __name__ == "__main__":
+    main()

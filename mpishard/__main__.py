@@ -1,0 +1,3 @@
+from mpishard.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`ShardedArray` and the functions on it, written once over the primitives."""

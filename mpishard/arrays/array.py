@@ -1,0 +1,180 @@
+"""The array that users hold."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mpishard.errors import ShardingError
+from mpishard.executor.buffers import to_host
+from mpishard.executor.runner import Exchange
+from mpishard.layout.box import Shape
+from mpishard.layout.mesh import Mesh, describe
+from mpishard.layout.sharding import Sharding
+from mpishard.ops.block import Block
+from mpishard.ops.door import bind
+from mpishard.ops.halo import accumulate_halo_p, start_halo_p, update_halo_p
+from mpishard.ops.movement import gather_p, reshard_p
+from mpishard.planner.boundary import Boundary
+from mpishard.planner.planning import checked_scratch
+from mpishard.planner.schedule import array_text, sharding_text
+from mpishard.planner.units import size_text
+
+
+class ShardedArray:
+    """An array of which each rank holds one block. Made by `shard`, `load`, `zeros` and others.
+
+    Its attributes and its `repr` never communicate, so one rank may use them alone. Its methods
+    are called by all ranks of the mesh's communicator.
+    """
+
+    __slots__ = ("__weakref__", "_base")
+
+    def __init__(self, base: Block) -> None:
+        self._base = base
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole array."""
+        return self._base.spec.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its cells."""
+        return self._base.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of cells in the whole array."""
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the whole array, without replicas and ghost cells."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def sharding(self) -> Sharding:
+        """How it is split."""
+        return self._base.spec.sharding
+
+    @property
+    def mesh(self) -> Mesh:
+        """The mesh that it is split over."""
+        return self.sharding.mesh
+
+    @property
+    def index(self) -> tuple[slice, ...]:
+        """Where this rank's block lies in the whole array."""
+        box = self._base.layout.box(self._base.place.rank)
+        return tuple(slice(cells.start, cells.stop) for cells in box)
+
+    @property
+    def local(self) -> NDArray[Any]:
+        """This rank's block: a writable NumPy or CuPy view."""
+        return self._base.local.view()
+
+    @local.setter
+    def local(self, values: Any) -> None:
+        _assign(self._base.local, values)
+
+    @property
+    def padded(self) -> NDArray[Any]:
+        """This rank's block with its ghost cells: a writable view."""
+        return self._base.padded.view()
+
+    @padded.setter
+    def padded(self, values: Any) -> None:
+        _assign(self._base.padded, values)
+
+    def reshard(
+        self, sharding: Sharding, *, out: ShardedArray | None = None, max_scratch: int | None = None
+    ) -> ShardedArray:
+        """A copy with another sharding, written to `out` if that is given.
+
+        `max_scratch` bounds the bytes that a rank uses beyond the source and the result.
+        """
+        limit = checked_scratch(max_scratch)
+        if out is None:
+            return ShardedArray(bind(reshard_p, self._base, sharding=sharding, max_scratch=limit))
+        if not isinstance(out, ShardedArray):
+            raise ShardingError(
+                f"out= must be a sharded array, but is of type {type(out).__name__}.\n"
+                "Make it with ms.empty(x.shape, x.dtype, sharding=target), or leave it out."
+            )
+        bind(reshard_p, self._base, out._base, sharding=sharding, max_scratch=limit)
+        return out
+
+    def gather(self, root: int | None = None) -> NDArray[Any] | None:
+        """The whole array as NumPy: on every rank, or on `root` alone and None elsewhere."""
+        whole: NDArray[Any] | None = bind(gather_p, self._base, root=root)
+        return whole
+
+    def update_halo(self, boundary: Boundary = None, value: Any = 0) -> None:
+        """Fill the ghost cells, so that `padded` is this rank's window of `numpy.pad(whole)`.
+
+        `boundary` is "wrap", "edge", "reflect", "symmetric" or "constant" (with `value`), or one of
+        them for each dimension. None leaves the ghost cells outside the array alone.
+        """
+        bind(update_halo_p, self._base, boundary=boundary, value=value)
+
+    def start_halo(self, boundary: Boundary = None, value: Any = 0) -> Exchange:
+        """Begin `update_halo` and return at once. Call `.wait()` on the result to finish it.
+
+        The ghost cells get the values that the array has now, so `local` may be read and written
+        in the meantime.
+        """
+        exchange: Exchange = bind(start_halo_p, self._base, boundary=boundary, value=value)
+        return exchange
+
+    def accumulate_halo(self, boundary: Boundary = None) -> None:
+        """The adjoint of `update_halo`: add each ghost cell to the cell that it shows, and zero it."""
+        bind(accumulate_halo_p, self._base, boundary=boundary)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if any(self.sharding.axes) or self.mesh.size < self._base.place.size:
+            raise TypeError(
+                f"this array is split by {self.sharding!r}, so no rank has all of it to give to "
+                "NumPy.\nCall x.gather() on all ranks for the whole array, or use x.local for this "
+                "rank's block. To make a new array that is split too, pass like=x or sharding=."
+            )
+        return np.array(to_host(self.local), dtype, copy=copy)
+
+    def __copy__(self, memo: object = None) -> ShardedArray:
+        return self.reshard(self.sharding)
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a sharded array cannot be pickled, since this rank has only its own block.\n"
+            "Write it with ms.save, or pickle x.gather() or x.local."
+        )
+
+    def __repr__(self) -> str:
+        place, block = self._base.place, self._base.local
+        cells = ", ".join(f"{cells.start}:{cells.stop}" for cells in self.index)
+        holds = f"[{cells}], {size_text(block.nbytes)}" if block.size else "nothing"
+        return (
+            f"<ShardedArray {array_text(self.shape, self.dtype)} on {describe(self.mesh)}: "
+            f"{sharding_text(self.sharding, self.ndim)}; rank {place.rank} holds {holds} "
+            f"on {place.device}>"
+        )
+
+
+def _assign(view: NDArray[Any], values: Any) -> None:
+    """Makes `x.local += 1` work: Python assigns the updated view back, which NumPy skips."""
+    view[...] = values

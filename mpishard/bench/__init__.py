@@ -1,0 +1,1 @@
+"""Benchmark cases, each beside its hand-written mpi4py baseline."""

@@ -1,0 +1,50 @@
+"""The errors that mpishard raises, and the checks of plain arguments that every floor shares."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+
+class ShardingError(ValueError):
+    """A mesh, a sharding or an array does not fit what was asked of it."""
+
+    __module__ = "mpishard"
+
+
+class MismatchError(ShardingError):
+    """The ranks disagree: they passed different arguments, or took different paths."""
+
+    __module__ = "mpishard"
+
+
+class LaunchError(RuntimeError):
+    """The job cannot start: MPI, its launcher, a GPU or a setting is missing or wrong."""
+
+    __module__ = "mpishard"
+
+
+def whole_number(value: Any, what: str, least: int = 0) -> int:
+    """`value` as an int, or an error that calls it `what`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        number = None
+    if number is None or number < least or isinstance(value, bool):
+        raise ShardingError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+    return number
+
+
+def whole_numbers(values: Any, what: str, least: int = 0) -> tuple[int, ...]:
+    """One number or several, as a tuple."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return tuple(
+        whole_number(value, f"each entry of {what}", least)
+        for value in (values if several else (values,))
+    )
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, so that a message stays readable on thousands of ranks."""
+    texts = [str(item) for item in items]
+    rest = f", ... ({len(texts)} in all)" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest

@@ -1,0 +1,147 @@
+"""All that one rank keeps: its communicators, buffers, default mesh and observers."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from mpishard.errors import ShardingError
+from mpishard.executor.buffers import Buffers
+from mpishard.executor.communicator import Communicator
+from mpishard.executor.cuda import CudaBuffers
+from mpishard.executor.events import Observer
+from mpishard.executor.transport import Transport
+from mpishard.layout.mesh import Mesh, line
+from mpishard.layout.sharding import Sharding, checked_sharding
+
+_BUFFERS = {"cpu": Buffers, "cuda": CudaBuffers}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a mesh runs."""
+
+    context: Context
+    communicator: Communicator
+    buffers: Buffers
+
+    @property
+    def rank(self) -> int:
+        return self.communicator.rank
+
+    @property
+    def size(self) -> int:
+        return self.communicator.size
+
+    @property
+    def comm(self) -> Any:
+        return self.communicator.comm
+
+    @property
+    def device(self) -> str:
+        return self.buffers.device
+
+
+class Context:
+    """A rank of an MPI job; or, given a transport, a rank of `simulate`. Starts MPI on first need."""
+
+    def __init__(self, transport: Transport | None = None) -> None:
+        self._simulated = transport
+        self._buffers: dict[str, Buffers] = {}
+        self._world: Communicator | None = None
+        self.chosen_mesh: Mesh | None = None
+        self.observers: list[Observer] = []
+
+    @property
+    def rank_and_count(self) -> tuple[int, int]:
+        """Needs no other rank, unlike `world`."""
+        if self._simulated is not None:
+            return self._simulated.rank, self._simulated.size
+        from mpishard.executor.mpi import WORLD
+
+        return WORLD.rank, WORLD.size
+
+    # Not cached_property: Python 3.11 would hold one lock for all simulated ranks as they agree.
+    @property
+    def world(self) -> Communicator:
+        if self._world is None:
+            self._world = self._make_world()
+        return self._world
+
+    @property
+    def default_mesh(self) -> Mesh:
+        return self.chosen_mesh or line(self.world.size)._at(self.place())
+
+    def place(self, comm: Any = None, device: str = "cpu") -> Place:
+        if device not in tuple(_BUFFERS):
+            raise ShardingError(f"unknown device {device!r}.\nUse device='cpu' or device='cuda'.")
+        communicator = self.world if comm is None else self._attached(comm)
+        if device != "cpu":
+            communicator.agree(lambda: self.buffers(device).device)  # One node may lack its GPU.
+        return Place(self, communicator, self.buffers(device))
+
+    def buffers(self, device: str) -> Buffers:
+        if device not in self._buffers:
+            self._buffers[device] = _BUFFERS[device]()
+        return self._buffers[device]
+
+    def _make_world(self) -> Communicator:
+        if self._simulated is not None:
+            return Communicator(self._simulated, None, self.observers)
+        from mpishard.executor.mpi import WORLD
+
+        return self._attached(WORLD)
+
+    def _attached(self, comm: Any) -> Communicator:
+        if self._simulated is not None:
+            raise ShardingError(
+                "comm= was given inside simulate, where there is no MPI.\n"
+                "Leave it out; to use only some of the ranks, pass ranks=."
+            )
+        from mpishard.executor.mpi import attached
+
+        return attached(
+            comm,
+            lambda transport: Communicator(transport, comm, self.observers),
+            Communicator.close,
+        )
+
+
+simulated: ContextVar[Context] = ContextVar("mpishard.simulated")
+_process = cache(Context)
+
+
+def current() -> Context:
+    return simulated.get(None) or _process()
+
+
+def place_of(mesh: Mesh) -> Place:
+    place = mesh._place
+    assert isinstance(place, Place)
+    return place
+
+
+def placed(mesh: Mesh, beside: Place | None = None) -> Mesh:
+    """The mesh on running ranks. A bare description goes `beside` an array, or on the whole job."""
+    if mesh._place is None:
+        return mesh._at(beside or current().place())
+    place = place_of(mesh)
+    if place.context is not (beside.context if beside else current()):
+        raise ShardingError(
+            f"{mesh!r} was made for other ranks: inside or outside another call to simulate.\n"
+            "Call make_mesh inside the function that uses it."
+        )
+    if beside and place.communicator is not beside.communicator:
+        raise ShardingError(
+            f"{mesh!r} was made on another communicator than the array's mesh.\n"
+            "Make both meshes on one communicator, and pick their ranks with ranks=."
+        )
+    return mesh
+
+
+def placed_sharding(sharding: Any, beside: Place | None = None) -> Sharding:
+    checked = checked_sharding(sharding)
+    mesh = placed(checked.mesh, beside)
+    return checked if mesh is checked.mesh else checked._at(mesh._place)

@@ -1,0 +1,107 @@
+"""The MPI transport. Importing this module starts MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from mpishard.errors import ShardingError
+from mpishard.executor import peer_memory
+from mpishard.executor.library import start_mpi
+from mpishard.executor.transport import Bytes, Request
+
+start_mpi()
+
+from mpi4py import MPI  # noqa: E402
+
+T = TypeVar("T")
+WORLD = MPI.COMM_WORLD
+
+
+class MPITransport:
+    """Moves bytes over a communicator that nobody else uses."""
+
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = comm
+        self.rank, self.size = comm.rank, comm.size
+
+    def isend(self, data: Bytes, peer: int, tag: int) -> Request:
+        return self._comm.Isend(data, peer, tag)
+
+    def irecv(self, into: Bytes, peer: int, tag: int) -> Request:
+        return self._comm.Irecv(into, peer, tag)
+
+    def wait(self, requests: list[Request]) -> None:
+        MPI.Request.Waitall(requests)
+
+    def sendrecv(
+        self, data: Bytes, receiver: int | None, into: Bytes, sender: int | None, tag: int
+    ) -> None:
+        self._comm.Sendrecv(data, _or_nobody(receiver), tag, into, _or_nobody(sender), tag)
+
+    def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
+        if counts is None:
+            self._comm.Allgather(data, into)
+        else:
+            self._comm.Allgatherv(data, [into, counts])
+
+    def alltoall(
+        self, data: Bytes, into: Bytes, counts: tuple[Sequence[int], Sequence[int]] | None
+    ) -> None:
+        if counts is None:
+            self._comm.Alltoall(data, into)
+        else:
+            self._comm.Alltoallv([data, counts[0]], [into, counts[1]])
+
+    def bcast(self, data: Bytes, root: int) -> None:
+        self._comm.Bcast(data, root)
+
+    def share(self, note: bytes) -> list[bytes]:
+        return self._comm.allgather(note)
+
+    def split(self, members: Sequence[int] | None) -> MPITransport | None:
+        if members is None:
+            self._comm.Split(MPI.UNDEFINED)
+            return None
+        return MPITransport(MPI.Intracomm(self._comm.Split(members[0], members.index(self.rank))))
+
+    def neighbours(self) -> Mapping[int, int]:
+        # Nodes are found through MPI: host names can be equal on different machines.
+        node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
+        cards = dict(node.allgather((self.rank, peer_memory.calling_card())))
+        readable = all(node.allgather(all(map(peer_memory.can_read, cards.values()))))
+        node.Free()
+        return {rank: card.pid for rank, card in cards.items() if readable and rank != self.rank}
+
+    def free(self) -> None:
+        self._comm.Free()
+
+
+def attached(comm: Any, make: Callable[[MPITransport], T], close: Callable[[T], None]) -> T:
+    """What `make` built on a duplicate of `comm`, once. Freeing `comm` closes it."""
+    if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
+        found = "COMM_NULL" if comm == MPI.COMM_NULL else repr(comm)
+        raise ShardingError(
+            f"comm= must be an mpi4py intracommunicator that this rank is part of, but is {found}."
+            "\nPass MPI.COMM_WORLD or a result of Split, before freeing it, on its members only."
+        )
+    entry: tuple[T, Callable[[T], None]] | None = comm.Get_attr(_keyval())  # type: ignore[assignment]
+    if entry is None:
+        entry = make(MPITransport(comm.Dup())), close
+        comm.Set_attr(_keyval(), entry)
+    return entry[0]
+
+
+@cache
+def _keyval() -> int:
+    # MPI calls this inside the user's Comm.Free, which is collective, so freeing ours is safe.
+    def on_free(comm: MPI.Comm, keyval: int, entry: Any) -> None:
+        made, close = entry
+        close(made)
+
+    return MPI.Comm.Create_keyval(delete_fn=on_free)
+
+
+def _or_nobody(peer: int | None) -> int:
+    return MPI.PROC_NULL if peer is None else peer

@@ -1,0 +1,71 @@
+"""The running ranks: helpers for scripts, and meshes on them."""
+
+import builtins
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+from mpishard.errors import ShardingError
+from mpishard.executor.agreement import check_equal
+from mpishard.executor.context import current, placed
+from mpishard.layout.mesh import Mesh, checked_rank, filled_in, rank_list
+
+T = TypeVar("T")
+
+
+def rank() -> int:
+    """This process's rank in the job."""
+    return current().rank_and_count[0]
+
+
+def rank_count() -> int:
+    """The number of ranks in the job."""
+    return current().rank_and_count[1]
+
+
+def barrier() -> None:
+    """Wait until all ranks have come here."""
+    current().world.agree(lambda: None)
+
+
+def bcast(value: T, root: int = 0) -> T:
+    """The `root` rank's small Python value, on every rank. For arrays, see `shard`."""
+    world = current().world
+
+    def offer() -> tuple[int, T | None]:
+        return checked_rank(root, world.size, "root"), value if world.rank == root else None
+
+    roots, values = zip(*world.agree(offer))
+    check_equal(roots, "the root of bcast")
+    return value if world.rank == root else cast(T, values[root])
+
+
+def print(*values: object, **options: Any) -> None:
+    """Print on rank 0 alone. Every rank calls it, so its arguments may communicate."""
+    if rank() == 0:
+        builtins.print(*values, **{"flush": True, **options})
+
+
+def make_mesh(
+    shape: int | Sequence[int],
+    names: str | Sequence[str],
+    *,
+    comm: Any = None,
+    device: str = "cpu",
+    ranks: Iterable[int] | None = None,
+) -> Mesh:
+    """A mesh on the running ranks. Called by all ranks of `comm`, by default the whole job.
+
+    Each -1 in `shape` is filled in as evenly as possible, larger factors first. `ranks` lists the
+    ranks to use, in mesh order; any others get empty blocks. `device` is "cpu" or "cuda".
+    """
+    place = current().place(comm, device)
+    listed = None if ranks is None else rank_list(ranks)
+    count = place.size if listed is None else len(listed)
+    return Mesh(filled_in(shape, count), names, ranks=listed)._at(place)
+
+
+def set_default_mesh(mesh: Mesh) -> None:
+    """Use this mesh wherever no sharding is given. At first it is all ranks in a line."""
+    if not isinstance(mesh, Mesh):
+        raise ShardingError(f"expected a mesh, but got {mesh!r}.\nPass a result of make_mesh.")
+    current().chosen_mesh = placed(mesh)

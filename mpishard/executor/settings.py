@@ -1,0 +1,29 @@
+"""The environment variables that steer the executor."""
+
+import os
+from typing import NamedTuple
+
+from mpishard.errors import LaunchError, listing
+
+
+class Settings(NamedTuple):
+    algorithm: str | None
+    """The lowering that every step must take, if any."""
+    single_copy: bool
+
+    @classmethod
+    def from_environment(cls) -> "Settings":
+        return cls(
+            algorithm=_choice("MPISHARD_ALGORITHM", "native", "pipelined"),
+            single_copy=_choice("MPISHARD_SINGLE_COPY", "0", "1") != "0",
+        )
+
+
+def _choice(name: str, *choices: str) -> str | None:
+    value = os.environ.get(name, "").strip().lower()
+    if value and value not in choices:
+        raise LaunchError(
+            f"{name}={os.environ[name]!r} is not understood.\n"
+            f"Set it to one of {listing(choices)}, or leave it unset."
+        )
+    return value or None

@@ -1,0 +1,59 @@
+"""Runs a function as several ranks in one process."""
+
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+from mpishard.errors import MismatchError, whole_number
+from mpishard.executor.agreement import who_has_what
+from mpishard.executor.context import Context, simulated
+from mpishard.executor.threads import Stranded, Switchboard, ThreadTransport
+
+T = TypeVar("T")
+
+
+def simulate(fn: Callable[[], T], ranks: int) -> list[T]:
+    """Run `fn()` as `ranks` ranks, in threads and without MPI. Returns the results in rank order.
+
+    A rank's exception is raised again here. If the ranks wait for each other for ever, that raises
+    `MismatchError` with the line at which each was waiting; a rank that is only slow is waited for.
+    """
+    count = whole_number(ranks, "ranks", least=1)
+    board = Switchboard(count)
+    results: dict[int, T] = {}
+    errors: dict[int, BaseException] = {}
+
+    def run(rank: int) -> None:
+        simulated.set(Context(ThreadTransport(board, range(count), rank)))
+        try:
+            results[rank] = fn()
+        except Stranded:
+            pass
+        except BaseException as error:
+            errors[rank] = error
+        finally:
+            board.leave(rank)
+
+    threads = [
+        threading.Thread(target=run, args=(rank,), name=f"rank {rank}", daemon=True)
+        for rank in range(count)
+    ]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+    if errors:
+        first = min(errors)
+        errors[first].add_note(f"Raised on rank {first} of {count} in simulate.")
+        raise errors[first]
+    if board.stuck:
+        states = (
+            (rank, f"waiting at {board.stuck[rank]}" if rank in board.stuck else "finished")
+            for rank in range(count)
+        )
+        raise MismatchError(
+            f"deadlock: no rank can go on.\n{who_has_what(states)}\n"
+            "Every rank must make the same calls, with the same arguments, in the same order."
+        )
+    return [results[rank] for rank in range(count)]

@@ -1,0 +1,50 @@
+"""What the executor needs of a way to move bytes between ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes: TypeAlias = NDArray[np.uint8]
+"""Contiguous host memory. Data of every dtype and byte order travels as this."""
+
+Request: TypeAlias = Any
+
+
+class Transport(Protocol):
+    """A group of ranks. The methods mean what MPI's do; parts of a buffer lie end to end."""
+
+    rank: int
+    size: int
+
+    def isend(self, data: Bytes, peer: int, tag: int) -> Request: ...
+    def irecv(self, into: Bytes, peer: int, tag: int) -> Request: ...
+    def wait(self, requests: list[Request]) -> None: ...
+
+    def sendrecv(
+        self, data: Bytes, receiver: int | None, into: Bytes, sender: int | None, tag: int
+    ) -> None: ...
+
+    def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
+        """`counts` is None where all parts are equal."""
+
+    def alltoall(
+        self, data: Bytes, into: Bytes, counts: tuple[Sequence[int], Sequence[int]] | None
+    ) -> None:
+        """`counts`, sent and received, is None where all parts are equal."""
+
+    def bcast(self, data: Bytes, root: int) -> None: ...
+
+    def share(self, note: bytes) -> list[bytes]:
+        """Every rank's note, on every rank: the one call by which sizes and errors are agreed."""
+
+    def split(self, members: Sequence[int] | None) -> Transport | None:
+        """This rank's subgroup, in the order given. Called by all ranks, with None for no group."""
+
+    def neighbours(self) -> Mapping[int, int]:
+        """The process id of each other rank whose memory this one can read. Called by all ranks."""
+
+    def free(self) -> None: ...

@@ -1,0 +1,71 @@
+"""Boxes: rectangular parts of an array, as one range per dimension."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from math import prod
+from types import EllipsisType
+from typing import TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[range, ...]
+Index: TypeAlias = tuple[slice | EllipsisType, ...]
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(map(range, shape))
+
+
+def shape_of(box: Box) -> Shape:
+    return tuple(map(len, box))
+
+
+def size_of(box: Box) -> int:
+    return prod(map(len, box))
+
+
+def index_of(box: Box) -> Index:
+    """The index that takes the box out of an array as a view, even with no dimensions."""
+    return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in box) or (...,)
+
+
+def shifted(cells: range, by: int) -> range:
+    return range(cells.start + by, cells.stop + by, cells.step)
+
+
+def relative(box: Box, origin: Box) -> Box:
+    """The box as seen from the first corner of `origin`."""
+    return tuple(shifted(cells, -base.start) for cells, base in zip(box, origin))
+
+
+def overlap(a: range, b: range) -> range:
+    return range(max(a.start, b.start), min(a.stop, b.stop))
+
+
+def cut(cells: range, offsets: Sequence[int]) -> Iterator[tuple[int, range]]:
+    """The blocks between `offsets` that `cells` meets, each with its share of them."""
+    start = cells.start
+    while start < cells.stop:
+        block = bisect_right(offsets, start) - 1
+        stop = min(offsets[block + 1], cells.stop)
+        yield block, range(start, stop)
+        start = stop
+
+
+def stretch(box: Box, start: int, stop: int) -> Iterator[Box]:
+    """Cells `start` to `stop` of a box, counted in C order, as at most 2 * ndim - 1 boxes."""
+    if not box:
+        if start < stop:
+            yield box
+        return
+    rows, rest = box[0], box[1:]
+    width = size_of(rest)
+    while start < stop:
+        row, column = divmod(start, width)
+        full_rows = 0 if column else (stop - start) // width
+        if full_rows:
+            yield (rows[row : row + full_rows], *rest)
+            start += full_rows * width
+        else:
+            end = min(width, column + stop - start)
+            yield from ((rows[row : row + 1], *inner) for inner in stretch(rest, column, end))
+            start += end - column

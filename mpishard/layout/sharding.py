@@ -1,0 +1,286 @@
+"""Shardings: which mesh axes split which dimensions of an array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from mpishard.errors import ShardingError, listing, whole_number, whole_numbers
+from mpishard.layout.blocks import Layout
+from mpishard.layout.box import Shape
+from mpishard.layout.cuts import Rule, checked_rule, offsets_by
+from mpishard.layout.mesh import Mesh, Place, checked_rank, describe
+
+ShapeLike: TypeAlias = int | Sequence[int]
+RuleLike: TypeAlias = str | int | Sequence[int]
+Halo: TypeAlias = int | tuple[tuple[int, int], ...]
+T = TypeVar("T")
+
+
+class Sharding:
+    """How an array is split over a mesh. An immutable, hashable value.
+
+    There is one entry for each dimension of the array: None (not split), a mesh axis, or a tuple
+    of axes, major first. Missing entries are None, and unused axes replicate.
+
+    `halo` is the width of the ghost cells around each block: one number for every dimension, or
+    an entry for each, `n` or `(low, high)`.
+
+    `cuts` says where blocks end: one rule, or `{dimension: rule}`. For 10 cells over 4 ranks,
+    "balanced" gives 3,3,2,2, "ceil" 3,3,3,1, "trailing" 2,2,3,3, the tile size 4 gives 4,4,2,0,
+    and the offsets [0, 1, 1, 7, 10] give 1,0,6,3.
+    """
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        *axes: str | Sequence[str] | None,
+        halo: int | Sequence[int | Sequence[int]] = 0,
+        cuts: RuleLike | Mapping[int, RuleLike] = "balanced",
+    ) -> None:
+        if not isinstance(mesh, Mesh):
+            raise ShardingError(
+                f"a Sharding's first argument must be a mesh, not {mesh!r}.\n"
+                "Write Sharding(make_mesh((-1,), ('x',)), 'x')."
+            )
+        self._mesh = mesh
+        self._axes = _checked_axes(mesh, axes)
+        self._halo = _checked_halo(halo)
+        self._cuts = _checked_cuts(cuts, self._axes)
+        self._least_ndim = max(
+            len(self._axes),
+            0 if isinstance(self._halo, int) else len(self._halo),
+            max(self._cuts, default=-1) + 1,
+        )
+        self._key = (
+            mesh._key,
+            _trimmed(self._axes, ()),
+            self._halo if isinstance(self._halo, int) else _trimmed(self._halo, (0, 0)) or 0,
+            tuple(self._cuts.items()),
+        )
+        self._hash = hash(self._key)
+
+    @property
+    def mesh(self) -> Mesh:
+        """The mesh that the array is split over."""
+        return self._mesh
+
+    @property
+    def axes(self) -> tuple[tuple[str, ...], ...]:
+        """For each dimension that was given, the mesh axes that split it, major first."""
+        return self._axes
+
+    @property
+    def halo(self) -> Halo:
+        """One width for every dimension, or a (low, high) pair for each."""
+        return self._halo
+
+    @property
+    def cuts(self) -> dict[int, Rule]:
+        """The rule of each dimension that is not cut by "balanced"."""
+        return dict(self._cuts)
+
+    def index(self, shape: ShapeLike, rank: int) -> tuple[slice, ...]:
+        """The block that `rank` owns of an array of this shape."""
+        if self._mesh._lists_ranks:
+            rank = whole_number(rank, "rank")
+        else:
+            rank = checked_rank(rank, self._mesh.size, "rank")
+        box = self._layout(checked_shape(shape)).box(rank)
+        return tuple(slice(cells.start, cells.stop) for cells in box)
+
+    def owner(self, shape: ShapeLike, indices: Sequence[ArrayLike]) -> NDArray[np.intp]:
+        """The lowest rank that owns each cell. `indices` has an integer array per dimension."""
+        layout = self._layout(checked_shape(shape))
+        if len(indices) != len(layout.shape):
+            raise ShardingError(
+                f"an array of shape {layout.shape} needs {len(layout.shape)} arrays of indices, "
+                f"but got {len(indices)}.\nPass one for each dimension, as in (rows, columns)."
+            )
+        blocks = tuple(
+            np.searchsorted(offsets, _checked_indices(cells, offsets[-1], dim), "right") - 1
+            for dim, (offsets, cells) in enumerate(zip(layout.offsets, indices))
+        )
+        owners: NDArray[np.intp] = layout.holders.min(axis=-1)[blocks]
+        return owners
+
+    def tile_shape(self, shape: ShapeLike) -> Shape:
+        """Per dimension, the tile size where one was given, and else the largest block's."""
+        layout = self._layout(checked_shape(shape))
+        return tuple(
+            rule
+            if isinstance(rule := self._cuts.get(dim), int)
+            else max(stop - start for start, stop in pairwise(offsets))
+            for dim, offsets in enumerate(layout.offsets)
+        )
+
+    def _layout(self, shape: Shape) -> Layout:
+        if len(shape) < self._least_ndim:
+            raise ShardingError(
+                f"{self!r} describes {self._least_ndim} dimensions, but the array has shape "
+                f"{shape}.\nGive at most {len(shape)} entries, in halo= and cuts= too."
+            )
+        return _layout(self._key, shape)
+
+    def _at(self, place: Place | None) -> Sharding:
+        sharding = object.__new__(Sharding)
+        sharding.__dict__.update(self.__dict__, _mesh=self._mesh._at(place))
+        return sharding
+
+    def _replace(self, **changes: Any) -> Sharding:
+        fields = {**self._options(), **changes}
+        return Sharding(fields.pop("mesh", self._mesh), *fields.pop("axes", self._axes), **fields)
+
+    def _options(self) -> dict[str, Any]:
+        """The keyword arguments that differ from their defaults."""
+        options = {"halo": self._key[2], "cuts": self._cuts}
+        return {name: value for name, value in options.items() if value}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sharding) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _hash=hash(state["_key"]))  # Strings hash anew in each process.
+
+    def __repr__(self) -> str:
+        options = (f"{name}={value!r}" for name, value in self._options().items())
+        return _call(repr(self._mesh), self._axes, *options)
+
+
+def checked_shape(shape: ShapeLike) -> Shape:
+    return whole_numbers(shape, "an array's shape")
+
+
+def checked_sharding(sharding: Any) -> Sharding:
+    if not isinstance(sharding, Sharding):
+        raise ShardingError(
+            f"expected a Sharding, but got {sharding!r}.\n"
+            "Say which mesh axis splits each dimension, as in Sharding(mesh, 'x', None)."
+        )
+    return sharding
+
+
+def default_sharding(mesh: Mesh, shape: Shape) -> Sharding:
+    """One dimension over all ranks: the first that gives each of them a cell, else the longest."""
+    if not shape:
+        return Sharding(mesh)
+    dim = next((d for d, n in enumerate(shape) if n >= mesh.size), shape.index(max(shape)))
+    return Sharding(mesh, *[None] * dim, mesh.names)
+
+
+@lru_cache(maxsize=256)
+def _layout(key: tuple[Any, ...], shape: Shape) -> Layout:
+    (mesh_shape, mesh_names, ranks), names, halo, cuts = key
+    mesh = Mesh(mesh_shape, mesh_names, ranks=ranks)  # Without a place, so the cache holds none.
+    rules = dict(cuts)
+    numbers = [[mesh.names.index(name) for name in entry] for entry in names]
+    numbers += [[]] * (len(shape) - len(numbers))
+    axes = tuple(tuple(axis for axis in entry if mesh.shape[axis] > 1) for entry in numbers)
+    offsets = tuple(
+        offsets_by(rules.get(dim, "balanced"), length, [mesh.shape[a] for a in axes[dim]], dim)
+        for dim, length in enumerate(shape)
+    )
+    if isinstance(halo, int):
+        halo = ((halo, halo),) * len(shape)
+    return Layout(mesh, axes, offsets, halo + ((0, 0),) * (len(shape) - len(halo)))
+
+
+def _trimmed(entries: tuple[T, ...], default: T) -> tuple[T, ...]:
+    while entries and entries[-1] == default:
+        entries = entries[:-1]
+    return entries
+
+
+def _call(mesh: str, axes: Iterable[Sequence[Any]], *options: str) -> str:
+    entries = (repr(entry[0] if len(entry) == 1 else tuple(entry) or None) for entry in axes)
+    return f"Sharding({', '.join([mesh, *entries, *options])})"
+
+
+def _checked_axes(mesh: Mesh, entries: Iterable[Any]) -> tuple[tuple[str, ...], ...]:
+    axes = tuple(
+        () if entry is None else tuple(entry) if isinstance(entry, tuple | list) else (entry,)
+        for entry in entries
+    )
+    seen: dict[str, int] = {}
+    for dim, entry in enumerate(axes):
+        for name in entry:
+            if name not in mesh.names:
+                fault, rule = (
+                    f"unknown mesh axis {name!r}",
+                    "Each entry is None or axes of the mesh.",
+                )
+            elif name in seen:
+                where = f"both dimension {seen[name]} and dimension {dim}"
+                where = where if seen[name] != dim else f"dimension {dim} twice"
+                fault, rule = (
+                    f"mesh axis {name!r} splits {where}",
+                    "Each mesh axis can be used once.",
+                )
+            else:
+                seen[name] = dim
+                continue
+            raise ShardingError(
+                f"{fault} in {_call('mesh', axes)}.\n{rule} This mesh has {describe(mesh, ', ')}; "
+                f"perhaps {_call('mesh', _mended(mesh, axes))}."
+            )
+    return axes
+
+
+def _mended(mesh: Mesh, axes: tuple[tuple[Any, ...], ...]) -> list[list[str]]:
+    """The entries with unused axes in place of unknown and repeated ones."""
+    unused = [name for name in mesh.names if not any(name in entry for entry in axes)]
+    free = list(mesh.names)
+    mended: list[list[str]] = []
+    for entry in axes:
+        mended.append([])
+        for name in entry:
+            if name in free or unused:
+                mended[-1].append(name if name in free else unused.pop(0))
+                free.remove(mended[-1][-1])
+                unused = [other for other in unused if other in free]
+    return mended
+
+
+def _checked_halo(halo: Any) -> Halo:
+    if not isinstance(halo, Iterable) or isinstance(halo, str | Mapping):
+        return whole_number(halo, "halo= (or each entry of a sequence of widths)")
+    entries = [whole_numbers(entry, "halo=") for entry in halo]
+    if any(len(entry) not in (1, 2) for entry in entries):
+        raise ShardingError(
+            f"halo={halo!r} has an entry that is neither a width nor a (low, high) pair.\n"
+            "Give one entry for each dimension, as in halo=(1, (0, 2))."
+        )
+    return tuple((entry[0], entry[-1]) for entry in entries)
+
+
+def _checked_cuts(cuts: Any, axes: tuple[tuple[str, ...], ...]) -> dict[int, Rule]:
+    if isinstance(cuts, Mapping):
+        rules = {whole_number(d, "a dimension in cuts="): checked_rule(r) for d, r in cuts.items()}
+    else:
+        rules = dict.fromkeys((dim for dim, entry in enumerate(axes) if entry), checked_rule(cuts))
+    return {dim: rules[dim] for dim in sorted(rules) if rules[dim] != "balanced"}
+
+
+def _checked_indices(indices: ArrayLike, length: int, dim: int) -> NDArray[np.intp]:
+    cells = np.asarray(indices)
+    if cells.size and cells.dtype.kind not in "iu":
+        raise IndexError(
+            f"the indices of dimension {dim} must be integers, but are {cells.dtype}.\n"
+            "Turn positions into cells first, as in np.floor(x).astype(int)."
+        )
+    outside = cells[(cells < -length) | (cells >= length)]
+    if outside.size:
+        raise IndexError(
+            f"index {listing(outside[:3])} is out of bounds for dimension {dim}, which has length "
+            f"{length}.\nWrap or clip the indices first."
+        )
+    signed = cells.astype(np.intp)
+    return np.where(signed < 0, signed + length, signed)

@@ -1,0 +1,35 @@
+"""An array without its data."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from mpishard.errors import ShardingError
+from mpishard.layout.blocks import Layout
+from mpishard.layout.box import Shape
+from mpishard.layout.sharding import Sharding
+
+
+class ArraySpec(NamedTuple):
+    """All that a plan, or a primitive's rule, may know of an array."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    sharding: Sharding
+
+    @property
+    def layout(self) -> Layout:
+        return self.sharding._layout(self.shape)
+
+
+def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
+    """The dtype, if its values can travel as bytes."""
+    found = np.dtype(dtype)
+    if found.hasobject:
+        raise ShardingError(
+            f"arrays of dtype {found} cannot be sharded: their cells are pointers to objects in "
+            "one process.\nConvert to a dtype of fixed size, as in a.astype(float) or "
+            "a.astype('U20')."
+        )
+    return found

@@ -1,0 +1,55 @@
+"""Primitives that make arrays."""
+
+from typing import Any
+
+from mpishard.executor.buffers import Array
+from mpishard.executor.context import place_of
+from mpishard.layout.box import index_of
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.block import Block
+from mpishard.ops.door import primitive
+
+
+def given(*operands: Any, spec: ArraySpec, **parameters: Any) -> ArraySpec:
+    """The rule of a primitive that is told what to make."""
+    spec.layout  # noqa: B018  # Raises if the sharding does not fit the shape.
+    return spec
+
+
+@primitive("empty", given)
+def empty_p(result: ArraySpec, *, spec: ArraySpec) -> Block:
+    return Block(result)
+
+
+@primitive("zeros", given)
+def zeros_p(result: ArraySpec, *, spec: ArraySpec) -> Block:
+    place = place_of(result.sharding.mesh)
+    return Block(
+        result, place.buffers.xp.zeros(result.layout.padded_shape(place.rank), result.dtype)
+    )
+
+
+@primitive("full", given)
+def full_p(result: ArraySpec, value: Array, *, spec: ArraySpec) -> Block:
+    """Each rank takes its block of a plain array that all have, broadcast to the result's shape."""
+    block = Block(result)
+    if block.local.size:
+        box = block.layout.box(block.place.rank)[len(result.shape) - value.ndim :]
+        needed = tuple(range(1) if n == 1 else cells for n, cells in zip(value.shape, box))
+        block.local[...] = block.place.buffers.adopt(value[index_of(needed)])
+    return block
+
+
+@primitive("from_local", given)
+def from_local_p(
+    result: ArraySpec, local: Array | None, *, spec: ArraySpec, padded: bool, writable: bool
+) -> Block:
+    """Wraps each rank's own plain array. A rank outside the mesh gives None."""
+    if local is None:
+        return Block(result, writable=writable)
+    local = place_of(result.sharding.mesh).buffers.adopt(local)
+    if padded or not result.layout.has_halo:
+        return Block(result, local, writable)
+    block = Block(result)
+    block.local[...] = local
+    return block

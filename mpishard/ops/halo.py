@@ -1,0 +1,106 @@
+"""Primitives that fill ghost cells, and their adjoint."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mpishard.errors import ShardingError
+from mpishard.executor.lowering import Lowering
+from mpishard.executor.pipelined import Posted
+from mpishard.executor.runner import Exchange, lower, lower_posted, run
+from mpishard.layout.box import Index, index_of
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.block import Block
+from mpishard.ops.door import primitive
+from mpishard.planner.boundary import Boundary, constant_boxes, ghost_boxes, modes_for
+from mpishard.planner.planning import halo_step
+
+
+class _Routine(NamedTuple):
+    lowering: Lowering
+    constant: bool
+    """Whether any rank has ghost cells that take a constant."""
+    fills: list[Index]
+
+
+def _same(x: Block, **parameters: Any) -> ArraySpec:
+    return x.spec
+
+
+def _summable(x: Block, *, boundary: Boundary) -> ArraySpec:
+    if x.spec.dtype.kind not in "biufcm":
+        raise ShardingError(
+            f"accumulate_halo adds cells, but this array has dtype {x.spec.dtype}.\n"
+            "Use it on an array of numbers."
+        )
+    return x.spec
+
+
+@primitive("update_halo", _same)
+def update_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> None:
+    routine = _prepared(x, "update", boundary, value)
+    if x.layout.has_halo:
+        run(routine.lowering, x.place.buffers, x.local, x.padded)
+
+
+@primitive("start_halo", _same)
+def start_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> Exchange:
+    lowering = _prepared(x, "start", boundary, value).lowering
+    assert isinstance(lowering, Posted)
+    x.exchange = Exchange(lowering, x.place.buffers, x.local, x.padded)
+    return x.exchange
+
+
+@primitive("accumulate_halo", _summable)
+def accumulate_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary) -> None:
+    routine = _routine(x, "accumulate", boundary)
+    x.before_write()
+    if x.layout.has_halo:
+        run(routine.lowering, x.place.buffers, x.padded, x.local)
+    for box in routine.fills:
+        x.padded[box] = 0
+
+
+def _prepared(x: Block, kind: str, boundary: Boundary, value: Any) -> _Routine:
+    """The routine, once the constant is in place."""
+    routine = _routine(x, kind, boundary)
+    constant = _cell(value, x.spec.dtype) if routine.constant else None
+    x.before_write()
+    for box in routine.fills:
+        x.padded[box] = x.place.buffers.adopt(constant)
+    return routine
+
+
+def _routine(x: Block, kind: str, boundary: Boundary) -> _Routine:
+    communicator, layout = x.place.communicator, x.layout
+
+    def make() -> _Routine:
+        modes = modes_for(boundary, layout)
+        step = halo_step(layout, x.spec.dtype, modes)
+        adjoint = kind == "accumulate"
+        lowering = (
+            lower_posted(step, communicator)
+            if kind == "start"
+            else lower(step, communicator, adjoint)
+        )
+        boxes = (ghost_boxes if adjoint else constant_boxes)(layout, modes, communicator.rank)
+        fills = list(map(index_of, boxes)) if communicator.rank in layout.blocks else []
+        return _Routine(lowering, "constant" in modes, fills)
+
+    # Anything but a name is checked first, which also makes it hashable.
+    key = boundary if boundary is None or isinstance(boundary, str) else modes_for(boundary, layout)
+    return communicator.routine((kind, x.spec, key), make)
+
+
+def _cell(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
+    cell = np.empty((), dtype)
+    try:
+        cell[()] = value
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ShardingError(
+            f"value={value!r} cannot be stored in a cell of dtype {dtype} ({error}).\n"
+            "Pass one value that the array can hold."
+        ) from None
+    return cell

@@ -1,0 +1,101 @@
+"""Primitives that move an array to other ranks."""
+
+from __future__ import annotations
+
+from mpishard.errors import ShardingError
+from mpishard.executor.buffers import Array, to_host
+from mpishard.executor.communicator import Communicator
+from mpishard.executor.context import Place, placed_sharding
+from mpishard.executor.lowering import Lowering
+from mpishard.executor.runner import lower, run
+from mpishard.layout.mesh import checked_rank, line, single
+from mpishard.layout.sharding import Sharding
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.block import Block
+from mpishard.ops.door import primitive
+from mpishard.planner.planning import plan
+from mpishard.planner.schedule import array_text
+
+
+def _reshard_rule(
+    x: Block, out: Block | None = None, *, sharding: Sharding, max_scratch: int | None
+) -> ArraySpec:
+    result = ArraySpec(x.spec.shape, x.spec.dtype, placed_sharding(sharding, x.place))
+    if out is not None:
+        _check_out(x, out, result)
+    return result
+
+
+@primitive("reshard", _reshard_rule)
+def reshard_p(
+    result: ArraySpec,
+    x: Block,
+    out: Block | None = None,
+    *,
+    sharding: Sharding,
+    max_scratch: int | None,
+) -> Block:
+    communicator = x.place.communicator
+    move, halo = communicator.routine(
+        (x.spec, sharding, max_scratch), lambda: _lowered(x.spec, result, max_scratch, communicator)
+    )
+    source = x.local
+    if out is None:
+        out = Block(result)
+    else:
+        out.before_write()
+    buffers = out.place.buffers
+    if buffers is not x.place.buffers:
+        source = buffers.adopt(source)
+    elif buffers.xp.may_share_memory(source, out.padded):  # from_local can wrap memory twice.
+        source = source.copy()
+    if move is not None:
+        run(move, buffers, source, out.local)
+    elif source.size:
+        out.local[...] = source
+    if halo is not None:
+        run(halo, buffers, out.local, out.padded)
+    return out
+
+
+def _gather_rule(x: Block, *, root: int | None) -> ArraySpec:
+    size = x.place.size
+    mesh = line(size) if root is None else single(checked_rank(root, size, "root"))
+    host = Place(x.place.context, x.place.communicator, x.place.context.buffers("cpu"))
+    return ArraySpec(x.spec.shape, x.spec.dtype, Sharding(mesh._at(host)))
+
+
+@primitive("gather", _gather_rule)
+def gather_p(result: ArraySpec, x: Block, *, root: int | None) -> Array | None:
+    whole = reshard_p.kernel(result, x, sharding=result.sharding, max_scratch=None)
+    return to_host(whole.padded) if root in (None, x.place.rank) else None
+
+
+def _lowered(
+    source: ArraySpec, target: ArraySpec, max_scratch: int | None, communicator: Communicator
+) -> tuple[Lowering | None, Lowering | None]:
+    """The step that moves the blocks, and the one that fills their ghost cells."""
+    schedule = plan(*source, target.sharding, max_scratch=max_scratch)
+    steps = {step.op == "update_halo": lower(step, communicator) for step in schedule.steps}
+    return steps.get(False), steps.get(True)
+
+
+def _check_out(x: Block, out: Block, result: ArraySpec) -> None:
+    if out is x:
+        raise ShardingError(
+            "out= is the array that is being resharded, which cannot be done in place.\n"
+            "Pass another array, as in ms.empty(x.shape, x.dtype, sharding=target)."
+        )
+    wanted, found = result.sharding.mesh._place, out.place
+    if (wanted is found or wanted == found) and (
+        out.spec == result or (out.spec[:2] == result[:2] and out.layout.same_as(result.layout))
+    ):
+        return
+    texts = [
+        f"{array_text(spec.shape, spec.dtype)} with {spec.sharding!r} on {spec.sharding.mesh.device}"
+        for spec in (result, out.spec)
+    ]
+    raise ShardingError(
+        f"out= must be {texts[0]}, on the same communicator,\nbut is {texts[1]}.\n"
+        "Make it with ms.empty(x.shape, x.dtype, sharding=target), or leave it out."
+    )

@@ -1,0 +1,59 @@
+"""Recognises the collectives among changes of layout."""
+
+from math import prod
+from typing import NamedTuple
+
+from mpishard.layout.blocks import Layout
+from mpishard.layout.box import size_of
+from mpishard.planner.route import Route
+
+
+class Pattern(NamedTuple):
+    op: str
+    axes: tuple[int, ...] = ()
+    """The mesh axes whose groups each run the collective among themselves."""
+    joined: tuple[int, ...] = ()
+    """The dimensions along which blocks are put together."""
+    split: tuple[int, ...] = ()
+    """The dimensions along which blocks are cut."""
+
+
+def pattern_of(route: Route) -> Pattern | None:
+    """The name of what a route does, or None if every rank keeps its block."""
+    source, target = route.source, route.target
+    nested = _nested(source, target)
+    if not route.traffic.received.any():
+        if all(size_of(source.box(rank)) == size_of(target.box(rank)) for rank in source.blocks):
+            return None
+        return nested if nested and nested.op == "all_slice" else Pattern("all_slice")
+    return nested or Pattern("permute" if _moves_whole_blocks(source, target) else "exchange")
+
+
+def _nested(source: Layout, target: Layout) -> Pattern | None:
+    """The collective, if along each dimension one layout only cuts the other's blocks further."""
+    if source.mesh != target.mesh:
+        return None
+    joined: dict[int, tuple[int, ...]] = {}
+    split: dict[int, tuple[int, ...]] = {}
+    for dim in range(len(source.shape)):
+        coarse, fine = sorted((source, target), key=lambda layout: len(layout.axes[dim]))
+        shared = len(coarse.axes[dim])
+        further = fine.axes[dim][shared:]
+        stride = prod(fine.mesh.shape[axis] for axis in further)
+        if (fine.axes[dim][:shared], fine.offsets[dim][::stride]) != (
+            coarse.axes[dim],
+            coarse.offsets[dim],
+        ):
+            return None
+        if further:
+            (joined if fine is source else split)[dim] = further
+    dropped, added = sum(joined.values(), ()), sum(split.values(), ())
+    if dropped and added and set(dropped) != set(added):
+        return None
+    op = "all_to_all" if dropped and added else "all_gather" if dropped else "all_slice"
+    return Pattern(op, dropped or added, tuple(joined), tuple(split))
+
+
+def _moves_whole_blocks(source: Layout, target: Layout) -> bool:
+    same_cuts = all(set(have) == set(want) for have, want in zip(source.offsets, target.offsets))
+    return same_cuts and target.holders.shape[-1] <= source.holders.shape[-1]

@@ -1,0 +1,182 @@
+"""The one planner: these ranks have these boxes, those ranks want those."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mpishard.layout.blocks import Layout
+from mpishard.planner.boundary import Modes
+from mpishard.planner.parts import Message, Part, Piece
+from mpishard.planner.spans import Span, Spans
+
+Block = tuple[int, ...]
+
+
+class Traffic(NamedTuple):
+    """What a route moves between ranks, in cells. The arrays have an entry for each of `ranks`."""
+
+    ranks: NDArray[np.intp]
+    received: NDArray[np.intp]
+    messages: NDArray[np.intp]
+    sent: int
+    """By the busiest sender, if replicas share the work evenly."""
+    largest: int
+    """The longest message, counting a rank's own part as one."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """Gives each rank the cells that it needs and lacks, each once.
+
+    With `modes`, the cells wanted are each block's ghost cells. All is kept per dimension, so a
+    route grows with the sides of the mesh, and a rank's part with its number of peers.
+    """
+
+    source: Layout
+    target: Layout
+    modes: Modes | None = None
+
+    @cached_property
+    def spans(self) -> list[Spans]:
+        source, target, modes = self.source, self.target, self.modes
+        ghosts = zip(target.halo, modes) if modes else [((0, 0), None)] * len(target.shape)
+        return [
+            Spans(have, want, halo, mode)
+            for have, want, (halo, mode) in zip(source.offsets, target.offsets, ghosts)
+        ]
+
+    def part(self, rank: int) -> Part:
+        keeps: list[Piece] = []
+        echoes: list[Piece] = []
+        sends, receives = [], []
+        if (wanted := self.target.blocks.get(rank)) is not None:
+            for block in product(*(spans.into[i] for spans, i in zip(self.spans, wanted))):
+                sender = self._sender(block, rank)
+                if sender == rank:
+                    keeps += self._keeps(block, wanted)
+                else:
+                    turn = self._turn(sender, rank)
+                    receives.append(Message(sender, turn, self._pieces(block, wanted)))
+                    echoes += self._echoes(block, wanted)
+        if (held := self.source.blocks.get(rank)) is not None:
+            _, group, _ = self._seats[rank]
+            for block in product(*(spans.out_of[i] for spans, i in zip(self.spans, held))):
+                sends += [
+                    Message(receiver, self._turn(rank, receiver), self._pieces(held, block))
+                    for receiver in self._receivers[block][group].tolist()
+                    if receiver != rank and self._sender(held, receiver) == rank
+                ]
+        return Part(tuple(keeps), tuple(sends), tuple(receives), tuple(echoes))
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        source, target = self.source, self.target
+        ranks = np.array(list(target.blocks))
+        wanted = np.array(list(target.blocks.values()), np.intp).T
+        absent = (-1,) * len(source.shape)
+        held = np.array([source.blocks.get(rank, absent) for rank in target.blocks], np.intp).T
+        needed, senders = np.ones_like(ranks), np.ones_like(ranks)
+        own = np.array([rank in source.blocks for rank in target.blocks], np.intp)
+        served = largest = 1
+        for spans, have, want in zip(self.spans, held, wanted):
+            lengths = [
+                {
+                    block: sum([len(s.cells) for s in row if s.home == s.target])
+                    for block, row in into.items()
+                }
+                for into in spans.into
+            ]
+            needed *= np.array([sum(row.values()) for row in lengths])[want]
+            senders *= np.array([len(row) for row in lengths])[want]
+            own *= [lengths[j].get(i, 0) for i, j in zip(have.tolist(), want.tolist())]
+            served *= max(sum([lengths[j][i] for j in row]) for i, row in enumerate(spans.out_of))
+            largest *= max(max(row.values(), default=0) for row in lengths)
+        received = needed - own
+        sent = served * target.holders.shape[-1] // source.holders.shape[-1] - int(own.max())
+        return Traffic(ranks, received, senders - (own > 0), max(sent, 0), largest)
+
+    def _between(self, block: Block, wanted: Block) -> list[list[Span]]:
+        return [spans.into[j][i] for spans, i, j in zip(self.spans, block, wanted)]
+
+    def _pieces(self, block: Block, wanted: Block) -> tuple[Piece, ...]:
+        homes = ([s for s in row if s.home == s.target] for row in self._between(block, wanted))
+        return tuple(_piece(spans) for spans in product(*homes))
+
+    def _keeps(self, block: Block, wanted: Block) -> Iterator[Piece]:
+        for spans in product(*self._between(block, wanted)):
+            if self.modes is None or _is_echo(spans):  # A halo leaves the owned cells in place.
+                yield _piece(spans)
+
+    def _echoes(self, block: Block, wanted: Block) -> Iterator[Piece]:
+        for spans in filter(_is_echo, product(*self._between(block, wanted))):
+            yield Piece(tuple(span.home for span in spans), tuple(span.target for span in spans))
+
+    def _sender(self, block: Block, receiver: int) -> int:
+        """Which of a block's replicas serves a rank: itself if it can, else each in its turn."""
+        number = self._numbers[block]
+        if receiver in self._seats:
+            own_number, group, replica = self._seats[receiver]
+            replica += own_number - number
+        else:
+            group, replica = 0, self.target.mesh._positions[receiver]
+        replicas = self._senders[number][group]
+        return replicas[replica % len(replicas)]
+
+    def _turn(self, sender: int, receiver: int) -> int:
+        # By position where possible, so that all replicas of a group work in the same order.
+        if self.source.mesh == self.target.mesh:
+            positions = self.source.mesh._positions
+            return (positions[receiver] - positions[sender]) % len(positions)
+        return (receiver - sender) % self._rank_count
+
+    @cached_property
+    def _rank_count(self) -> int:
+        return 1 + max(*self.source.blocks, *self.target.blocks)
+
+    @cached_property
+    def _idle_axes(self) -> list[int]:
+        """The mesh axes that neither layout uses. Nothing travels along them."""
+        if self.source.mesh != self.target.mesh:
+            return []
+        return [axis for axis in self.source.spare_axes if axis in self.target.spare_axes]
+
+    @cached_property
+    def _numbers(self) -> dict[Block, int]:
+        return {block: n for n, block in enumerate(dict.fromkeys(self.source.blocks.values()))}
+
+    @cached_property
+    def _senders(self) -> list[list[list[int]]]:
+        """Ranks by source block's number, position along the idle axes, and replica."""
+        split = [axis for axes in self.source.axes for axis in axes]
+        senders: list[list[list[int]]] = self.source.mesh._grouped(split, self._idle_axes).tolist()
+        return senders
+
+    @cached_property
+    def _seats(self) -> dict[int, tuple[int, int, int]]:
+        """Where each rank stands in `_senders`."""
+        return {
+            rank: (number, group, replica)
+            for number, groups in enumerate(self._senders)
+            for group, replicas in enumerate(groups)
+            for replica, rank in enumerate(replicas)
+        }
+
+    @cached_property
+    def _receivers(self) -> NDArray[np.intp]:
+        """Ranks by target block, position along the idle axes, and replica."""
+        return self.target.mesh._grouped(*self.target.axes, self._idle_axes)
+
+
+def _piece(spans: tuple[Span, ...]) -> Piece:
+    return Piece(tuple(span.cells for span in spans), tuple(span.target for span in spans))
+
+
+def _is_echo(spans: tuple[Span, ...]) -> bool:
+    return any(span.home != span.target for span in spans)

@@ -1,0 +1,136 @@
+"""The steps of a schedule."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from mpishard.errors import ShardingError
+from mpishard.layout.mesh import Mesh
+from mpishard.planner.parts import Part
+from mpishard.planner.patterns import Pattern
+from mpishard.planner.route import Route
+
+DEFAULT_SCRATCH = 8 << 20
+"""Enough for chunks that hide the cost of a message; more would only leave the cache."""
+
+CHUNKS_IN_FLIGHT = 4
+"""Two rounds are under way at a time, and each has a chunk going out and one coming in."""
+
+
+class Collective(NamedTuple):
+    """What MPI's own collective needs to know of a step. It is the same on all ranks."""
+
+    name: str
+    """allgather, alltoall or bcast"""
+    mesh: Mesh
+    axes: tuple[int, ...]
+    largest: int
+    """The cells in the longest message of any group."""
+    even: bool
+    """Whether all messages are that long."""
+    root: int = 0
+
+    @property
+    def group_size(self) -> int:
+        return prod(self.mesh.shape[axis] for axis in self.axes)
+
+
+class Step(Protocol):
+    """What the executor runs."""
+
+    @property
+    def op(self) -> str: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+    @property
+    def scratch_bytes(self) -> int: ...
+    @property
+    def collective(self) -> Collective | None: ...
+    @property
+    def signature(self) -> str:
+        """Text that is equal on ranks that run the same step."""
+
+    def part(self, rank: int) -> Part: ...
+
+
+@dataclass(frozen=True, repr=False)
+class Move:
+    """A step that copies cells from one layout to another, or into a layout's ghost cells."""
+
+    pattern: Pattern
+    route: Route
+    dtype: np.dtype[Any]
+    max_scratch: int | None
+
+    @property
+    def op(self) -> str:
+        return self.pattern.op
+
+    @property
+    def signature(self) -> str:
+        layouts = [
+            (each.axes, each.offsets, each.halo) for each in (self.route.source, self.route.target)
+        ]
+        return f"{self.op} {self.dtype.str} {layouts} {self.route.modes} {self.scratch_bytes}"
+
+    def part(self, rank: int) -> Part:
+        return self.route.part(rank)
+
+    @cached_property
+    def collective(self) -> Collective | None:
+        mesh, traffic = self.route.target.mesh, self.route.traffic
+        cells = prod(self.route.source.shape)
+        if self.op not in ("all_gather", "all_to_all", "exchange"):
+            return None
+        if not any(self.route.target.axes) and traffic.largest == cells:  # One block has it all.
+            block = tuple(offsets.count(0) - 1 for offsets in self.route.source.offsets)
+            root, *replicas = self.route.source.holders[block].tolist()
+            if not replicas and root in self.route.target.blocks:
+                return Collective("bcast", mesh, tuple(range(len(mesh.shape))), cells, True, root)
+        if self.op == "exchange":
+            return None
+        even = all(
+            len(set(np.diff(offsets))) == 1
+            for offsets in self.route.source.offsets + self.route.target.offsets
+        )
+        return Collective(self.op.replace("_", ""), mesh, self.pattern.axes, traffic.largest, even)
+
+    @cached_property
+    def least_scratch(self) -> int:
+        """With less than this, a round could not carry one cell in each of its chunks."""
+        return self._chunks * self.dtype.itemsize if self.route.traffic.received.any() else 0
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        traffic = self.route.traffic
+        received = int(traffic.received.max())
+        longest = traffic.largest if self.collective else min(traffic.largest, received)
+        at_once = max(self._chunks * longest, traffic.sent + received) * self.dtype.itemsize
+        return bounded(at_once, self.least_scratch, self.max_scratch)
+
+    def __repr__(self) -> str:
+        return f"<step {self.op}>"
+
+    @property
+    def _chunks(self) -> int:
+        return max(CHUNKS_IN_FLIGHT, 2 * self.collective.group_size if self.collective else 0)
+
+
+def bounded(wanted: int, least: int, max_scratch: int | None) -> int:
+    """The scratch that a step gets: what it wants, within the limits, and what it must have."""
+    limit = DEFAULT_SCRATCH if max_scratch is None else min(max_scratch, DEFAULT_SCRATCH)
+    return least and max(least, min(wanted, limit))
+
+
+def check_scratch(max_scratch: int | None, least: int) -> None:
+    if max_scratch is not None and max_scratch < least:
+        raise ShardingError(
+            f"max_scratch={max_scratch} is too small: this schedule needs at least {least} bytes "
+            f"per rank, for one cell to and from each peer.\nPass max_scratch={least} or more; "
+            "a few MiB run at full speed."
+        )

@@ -1,0 +1,69 @@
+"""`load` and `save`."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from mpishard.arrays.array import ShardedArray
+from mpishard.arrays.creation import mesh_for, new_spec, shard
+from mpishard.executor.agreement import check_equal
+from mpishard.executor.communicator import Communicator
+from mpishard.executor.context import place_of
+from mpishard.layout.sharding import Sharding
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.block import Block
+from mpishard.ops.creation import given
+from mpishard.ops.door import bind, primitive
+from mpishard.storage import npy
+from mpishard.storage.atomic import replacing
+
+PathLike = str | os.PathLike[str]
+
+
+def load(path: PathLike, sharding: Sharding | None = None) -> ShardedArray:
+    """Read a .npy file in parallel. No rank reads much more than its share.
+
+    A file that is missing or damaged raises the same error on every rank.
+    """
+    communicator = place_of(mesh_for(sharding)).communicator
+    name = _agreed_path(path, communicator, sharding)
+    header = communicator.on_first_rank(lambda: npy.read_header(name))
+    spec = new_spec(header.shape, header.dtype, sharding)
+    layout = {"offset": header.offset, "fortran_order": header.fortran_order}
+    return ShardedArray(bind(load_p, spec=spec, path=name, **layout))
+
+
+def save(path: PathLike, x: ShardedArray | ArrayLike) -> None:
+    """Write a .npy file in parallel. It replaces an earlier file only once it is whole."""
+    array = x if isinstance(x, ShardedArray) else shard(x)
+    name = _agreed_path(path, place_of(array.mesh).communicator)
+    if Path(name).suffix.lower() != ".npy":
+        raise ValueError(
+            f"cannot tell from its name which format {name!r} should have.\nEnd the name in .npy."
+        )
+    bind(save_p, array._base, path=name)
+
+
+@primitive("load", given)
+def load_p(
+    result: ArraySpec, *, spec: ArraySpec, path: str, offset: int, fortran_order: bool
+) -> Block:
+    block = Block(result)
+    npy.read_block(path, offset, fortran_order, block)
+    return block
+
+
+@primitive("save", lambda x, path: x.spec)
+def save_p(result: ArraySpec, x: Block, *, path: str) -> None:
+    with replacing(path, x.place.communicator) as draft:
+        npy.write_block(draft, x)
+
+
+def _agreed_path(path: PathLike, communicator: Communicator, *others: Any) -> str:
+    arguments = communicator.agree(lambda: (os.path.expanduser(os.fsdecode(path)), *others))
+    name: str = check_equal(arguments, "the file and its sharding")[0]
+    return name

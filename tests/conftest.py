@@ -1,0 +1,100 @@
+"""A test marked `spmd` is a program that every rank runs, under each lowering.
+
+Plain pytest runs it in `simulate` on 1, 2, 3, 4 and 6 ranks. With `--with-mpi`, under mpiexec, it runs
+on the real ranks; test_real_mpi.py starts those runs.
+"""
+
+import os
+import time
+
+import pytest
+
+import mpishard as ms
+from mpishard.executor.context import current
+
+RANK_COUNTS = (1, 2, 3, 4, 6)
+
+
+def on_real_ranks(config):
+    return config.getoption("--with-mpi")
+
+
+def pytest_configure(config):
+    if on_real_ranks(config):
+        from mpi4py import MPI
+
+        config.pluginmanager.register(KeepInStep(MPI.COMM_WORLD.Dup()))
+
+
+def pytest_generate_tests(metafunc):
+    marker = metafunc.definition.get_closest_marker("spmd")
+    if marker:
+        counts = [ms.rank_count()] if on_real_ranks(metafunc.config) else marker.args or RANK_COUNTS
+        metafunc.parametrize("ranks", counts, ids=lambda n: f"{n}ranks", indirect=True)
+        metafunc.parametrize("algorithm", ["pipelined", "native"], indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        marker = item.get_closest_marker("spmd")
+        if (
+            marker
+            and on_real_ranks(config)
+            and ms.rank_count() in (marker.args or [ms.rank_count()])
+        ):
+            item.add_marker(pytest.mark.mpi)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not pyfuncitem.get_closest_marker("spmd") or on_real_ranks(pyfuncitem.config):
+        return None
+    arguments = {name: pyfuncitem.funcargs[name] for name in pyfuncitem._fixtureinfo.argnames}
+    ms.simulate(lambda: pyfuncitem.obj(**arguments), ranks=pyfuncitem.funcargs["ranks"])
+    return True
+
+
+@pytest.fixture(autouse=True)
+def ranks(request):
+    return getattr(request, "param", None)
+
+
+@pytest.fixture(autouse=True)
+def algorithm(request, monkeypatch):
+    name = getattr(request, "param", None)
+    if name:
+        monkeypatch.setenv("MPISHARD_ALGORITHM", name)
+        if on_real_ranks(request.config):
+            # The setting is read once per communicator, so change it where it is kept.
+            monkeypatch.setattr(current().world, "algorithm", name)
+            current().world._routines.clear()
+    return name
+
+
+@pytest.fixture
+def folder(request, tmp_path):
+    """An empty folder that all ranks share."""
+    return ms.bcast(tmp_path) if on_real_ranks(request.config) else tmp_path
+
+
+class KeepInStep:
+    """When one rank fails a test and leaves the others waiting, shows why and ends the job."""
+
+    def __init__(self, comm):
+        self.comm = comm
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(self, item):
+        report = yield
+        everyone_here, started = self.comm.Ibarrier(), time.monotonic()
+        while not everyone_here.Test():
+            time.sleep(0.0005)
+            if report.failed and time.monotonic() - started > 5:
+                item.config.pluginmanager.getplugin("capturemanager").suspend_global_capture()
+                os.write(
+                    2, f"rank {self.comm.rank}, {item.nodeid}:\n{report.longreprtext}\n".encode()
+                )
+                time.sleep(0.2)
+                self.comm.Abort(1)
+        return report

@@ -1,0 +1,77 @@
+import os
+import tracemalloc
+
+import numpy as np
+import pytest
+from support import draw, jobs
+
+import mpishard as ms
+from mpishard.executor import peer_memory
+from mpishard.executor.context import current
+
+
+def peak_of(action):
+    current().buffers("cpu")._pool.clear()
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("algorithm", ["pipelined", "native"], indirect=True)
+@pytest.mark.parametrize("limit", [None, 1 << 20])
+def test_a_reshard_stays_within_its_scratch(limit):
+    mesh = ms.make_mesh((-1,), ("x",))
+    source, target = ms.Sharding(mesh, None, "x"), ms.Sharding(mesh, "x")
+    shape = (24_000, 400)
+    x, out = ms.ones(shape, sharding=source), ms.empty(shape, sharding=target)
+    promised = ms.plan(shape, float, source, target, max_scratch=limit).cost.scratch_bytes
+    assert peak_of(lambda: x.reshard(target, out=out, max_scratch=limit)) < promised + 150_000
+    assert out.local.all()
+
+
+@pytest.mark.mpi
+def test_files_pass_through_bounded_memory(folder):
+    columns = ms.Sharding(ms.make_mesh((-1,), ("x",)), None, "x")
+    x = ms.ones((4000, 2000), sharding=columns)
+    assert peak_of(lambda: ms.save(folder / "a.npy", x)) < 10 << 20
+    assert peak_of(lambda: ms.load(folder / "a.npy", columns)) < x.local.nbytes + (10 << 20)
+
+
+@pytest.mark.skipif(
+    not peer_memory.can_read(peer_memory.calling_card()), reason="needs process_vm_readv"
+)
+def test_reading_strided_memory(monkeypatch):
+    monkeypatch.setattr(peer_memory, "_MOST_BYTES", 200)
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        a = draw.array(rng, draw.shape(rng, least=1))
+        source, into = draw.strided(rng, a), draw.strided(rng, np.zeros_like(a))
+        peer_memory.read(os.getpid(), source.ctypes.data, source.strides, into)
+        np.testing.assert_array_equal(into, a)
+    assert not peer_memory.can_read(peer_memory.calling_card()._replace(token=b"another process"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"MPISHARD_SINGLE_COPY": "0"}, {"MPISHARD_ALGORITHM": "native"}],
+    ids=["default", "messages", "native"],
+)
+def test_a_message_beyond_two_gibibytes(tmp_path, settings):
+    text = """
+        size = 2**31 + 4099
+        first, second = (ms.Sharding(ms.make_mesh((1,), ("x",), ranks=[r])) for r in (0, 1))
+        x = ms.zeros(size, "u1", sharding=first)
+        marks = {0: 1, 2**30 + 1: 2, 2**31 - 1: 3, 2**31: 4, size - 1: 5}
+        if ms.rank() == 0:
+            x.local[list(marks)] = list(marks.values())
+        y = x.reshard(second)
+        if ms.rank() == 1:
+            print(y.local[list(marks)], np.count_nonzero(y.local))
+    """
+    assert (
+        jobs.output(jobs.mpiexec(2, jobs.script(tmp_path, text), **settings)) == "[1 2 3 4 5] 5\n"
+    )

@@ -1,0 +1,44 @@
+"""Starts real jobs, always with a timeout."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def run(*command, timeout=60, cwd=None, **environment):
+    """The finished process. One that runs too long is ended with its ranks, and fails the test."""
+    with subprocess.Popen(
+        list(map(str, command)),
+        env=os.environ | environment,
+        cwd=cwd,
+        text=True,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    ) as process:
+        try:
+            stdout, stderr = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.terminate()  # The launcher passes this on; a kill would orphan the ranks.
+            raise AssertionError(f"{command} hung:\n{process.communicate(timeout=20)}") from None
+    return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+
+def mpiexec(ranks, *arguments, **options):
+    return run(BIN / "mpiexec", "-n", ranks, sys.executable, *arguments, **options)
+
+
+def output(process):
+    assert process.returncode == 0, process.stdout + process.stderr
+    return process.stdout
+
+
+def script(folder, text):
+    path = folder / "job.py"
+    path.write_text("import numpy as np\nimport mpishard as ms\n" + textwrap.dedent(text))
+    return path

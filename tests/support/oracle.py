@@ -1,0 +1,40 @@
+"""What NumPy says a rank should hold."""
+
+import numpy as np
+
+
+def assert_same(found, wanted):
+    assert isinstance(found, np.ndarray)
+    np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+def assert_holds(x, whole):
+    assert (x.shape, x.dtype) == (whole.shape, whole.dtype)
+    assert x.index == x.sharding.index(x.shape, x.mesh.rank)
+    if x.mesh.coords is None:
+        assert x.local.size == 0
+    else:
+        assert_same(x.local, whole[(*x.index, ...)])
+
+
+def owned(sharding, shape, rank):
+    mask = np.zeros(shape, bool)
+    mask[(*sharding.index(shape, rank), ...)] = rank in sharding.mesh.ranks
+    return mask
+
+
+UNTOUCHED, CONSTANT = -1, -2
+
+
+def shown_cells(sharding, shape, rank, modes):
+    """For each cell of a rank's window, the flat index of the cell that `numpy.pad` shows there."""
+    halo = sharding._layout(shape).halo
+    cells = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    for dim in sorted(range(len(shape)), key=lambda dim: modes[dim] is None):
+        widths = [pair if d == dim else (0, 0) for d, pair in enumerate(halo)]
+        if modes[dim] in (None, "constant"):
+            cells = np.pad(cells, widths, constant_values=CONSTANT if modes[dim] else UNTOUCHED)
+        else:
+            cells = np.pad(cells, widths, modes[dim])
+    index = sharding.index(shape, rank)
+    return cells[(*(slice(s.start, s.stop + sum(pair)) for s, pair in zip(index, halo)), ...)]
