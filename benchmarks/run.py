@@ -52,9 +52,18 @@ def table_of(cases, scale):
     return table
 
 
-def import_seconds():
-    code = "import numpy, time; t = time.perf_counter(); import mpishard; print(time.perf_counter() - t)"
-    return median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(9))
+def import_time(statement):
+    """With bytecode, as pip installs it: the first run writes any that is missing."""
+    code = (
+        f"import numpy, time; t = time.perf_counter(); {statement}; print(time.perf_counter() - t)"
+    )
+    command, environment = (
+        [sys.executable, "-c", code],
+        os.environ | {"PYTHONDONTWRITEBYTECODE": ""},
+    )
+    return time_text(
+        median(float(subprocess.check_output(command, env=environment)) for _ in range(9))
+    )
 
 
 def main():
@@ -67,7 +76,8 @@ def main():
     console = Console(width=150)
     for scale in options.scales:
         console.print(table_of(options.cases or TARGETS, scale))
-    console.print(f"import mpishard, after numpy: {time_text(import_seconds())} (at most 50 ms)")
+    for statement in ("import mpishard", "from mpishard import *"):
+        console.print(f"{statement}, after numpy: {import_time(statement)}")
 
 
 if __name__ == "__main__":

@@ -1,55 +1,27 @@
-"""NumPy and CuPy arrays split over MPI ranks."""
+"""NumPy and CuPy arrays split over MPI ranks. The public names are listed in `api`."""
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.assembly import from_local
-from mpishard.arrays.creation import empty, full, ones, shard, zeros
-from mpishard.errors import LaunchError, MismatchError, ShardingError
+import typing as _typing
+from importlib import import_module as _import_module
+
 from mpishard.executor.abort import abort_on_uncaught_exceptions as _abort_on_uncaught_exceptions
-from mpishard.executor.profiling import profile
-from mpishard.executor.ranks import (
-    barrier,
-    bcast,
-    make_mesh,
-    print,
-    rank,
-    rank_count,
-    set_default_mesh,
-)
-from mpishard.executor.simulation import simulate
-from mpishard.layout.mesh import Mesh
-from mpishard.layout.sharding import Sharding
-from mpishard.planner.planning import plan
-from mpishard.planner.schedule import Schedule
-from mpishard.storage.files import load, save
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "LaunchError",
-    "Mesh",
-    "MismatchError",
-    "Schedule",
-    "ShardedArray",
-    "Sharding",
-    "ShardingError",
-    "barrier",
-    "bcast",
-    "empty",
-    "from_local",
-    "full",
-    "load",
-    "make_mesh",
-    "ones",
-    "plan",
-    "print",
-    "profile",
-    "rank",
-    "rank_count",
-    "save",
-    "set_default_mesh",
-    "shard",
-    "simulate",
-    "zeros",
-]
+if _typing.TYPE_CHECKING:
+    from mpishard.api import *  # noqa: F403
+else:
+    # Loaded on first use, so that the command's launcher and a job that fails early start at once.
+
+    def __getattr__(name: str) -> object:
+        api = _import_module("mpishard.api")
+        public = {each: getattr(api, each) for each in ("__all__", *api.__all__)}
+        if name not in public:
+            raise AttributeError(f"module 'mpishard' has no attribute {name!r}")
+        globals().update(public)
+        return public[name]
+
+    def __dir__() -> list[str]:
+        return [*__getattr__("__all__"), "__version__"]
+
 
 _abort_on_uncaught_exceptions()

@@ -53,13 +53,13 @@ class Buffers:
             if self._pool[-1].size >= size:
                 return self._pool.pop()
             self._pool.pop()  # Outgrown, and freed before its successor is made.
-        return self._allocate(size)
+        return self.allocate(size)
 
     def give_back(self, scratch: Bytes) -> None:
         if scratch.size + sum([kept.size for kept in self._pool]) <= DEFAULT_SCRATCH:
             self._pool.append(scratch)
 
-    def _allocate(self, size: int) -> Bytes:
+    def allocate(self, size: int) -> Bytes:
         return np.empty(size, np.uint8)
 
 

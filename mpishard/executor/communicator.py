@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mpishard.errors import LaunchError
 from mpishard.executor.agreement import agree, check_equal
@@ -12,6 +12,9 @@ from mpishard.executor.events import Observer
 from mpishard.executor.settings import Settings
 from mpishard.executor.transport import Transport
 from mpishard.layout.mesh import Mesh
+
+if TYPE_CHECKING:
+    from mpishard.executor.context import Place
 
 T = TypeVar("T")
 
@@ -28,6 +31,7 @@ class Communicator:
         self.comm = comm
         """The user's mpi4py communicator, of which the transport has a duplicate."""
         self.observers = observers
+        self.places: dict[str, Place] = {}
         self.in_flight: set[object] = set()
         self._routines: OrderedDict[Hashable, Any] = OrderedDict()
         self._subgroups: OrderedDict[Hashable, Transport | None] = OrderedDict()
@@ -86,6 +90,7 @@ class Communicator:
             _free(transport)
         self._subgroups.clear()
         self._routines.clear()
+        self.places.clear()
         self._transport = None
 
 

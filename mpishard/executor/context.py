@@ -19,13 +19,16 @@ from mpishard.layout.sharding import Sharding, checked_sharding
 _BUFFERS = {"cpu": Buffers, "cuda": CudaBuffers}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Place:
-    """Where a mesh runs."""
+    """Where a mesh runs. There is one for each communicator and device."""
 
     context: Context
     communicator: Communicator
     buffers: Buffers
+
+    def on(self, device: str) -> Place:
+        return self.context.place_on(self.communicator, device)
 
     @property
     def rank(self) -> int:
@@ -80,7 +83,12 @@ class Context:
         communicator = self.world if comm is None else self._attached(comm)
         if device != "cpu":
             communicator.agree(lambda: self.buffers(device).device)  # One node may lack its GPU.
-        return Place(self, communicator, self.buffers(device))
+        return self.place_on(communicator, device)
+
+    def place_on(self, communicator: Communicator, device: str) -> Place:
+        if device not in communicator.places:
+            communicator.places[device] = Place(self, communicator, self.buffers(device))
+        return communicator.places[device]
 
     def buffers(self, device: str) -> Buffers:
         if device not in self._buffers:
@@ -143,5 +151,7 @@ def placed(mesh: Mesh, beside: Place | None = None) -> Mesh:
 
 def placed_sharding(sharding: Any, beside: Place | None = None) -> Sharding:
     checked = checked_sharding(sharding)
+    if beside is not None and checked._mesh._place is beside:
+        return checked
     mesh = placed(checked.mesh, beside)
     return checked if mesh is checked.mesh else checked._at(mesh._place)

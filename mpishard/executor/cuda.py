@@ -48,6 +48,6 @@ class CudaBuffers(Buffers):
         view[...] = staged
         self.xp.cuda.get_current_stream().synchronize()  # The next round overwrites the wire.
 
-    def _allocate(self, size: int) -> Bytes:
+    def allocate(self, size: int) -> Bytes:
         pinned: Bytes = self._empty_pinned(size, np.uint8)
         return pinned

@@ -2,63 +2,101 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
-from typing import Generic, TypeVar
 from zlib import crc32
 
+from mpishard.executor.buffers import Array, Buffers, Cells
 from mpishard.executor.communicator import Communicator
-from mpishard.executor.parcels import Stage, add_into
+from mpishard.executor.rounds import Round
+from mpishard.executor.stage import Pairs, Stage, StagedRound
+from mpishard.executor.transport import Bytes
 from mpishard.layout.box import Index, index_of
 from mpishard.planner.parts import Part, Piece
 from mpishard.planner.steps import Step
 
-T = TypeVar("T")
-
 STEP_TAGS = 32_000  # MPI promises tags up to 32,767.
+_MOST_KEPT_ROUNDS = 4
 
 
 class Lowering:
-    """One rank's part in a step, worked out once and then run on many blocks."""
+    """One rank's part in a step, worked out once and then run on many blocks.
+
+    With `adds`, it is the step's adjoint: what the step would overwrite, it adds to.
+    """
+
+    in_place = True
+    """Whether the transport may use a block's own memory."""
 
     def __init__(self, step: Step, part: Part, communicator: Communicator, adds: bool) -> None:
         self.op, self.dtype, self.communicator, self.adds = step.op, step.dtype, communicator, adds
         self.scratch_bytes = step.scratch_bytes
+        self.bytes_received = sum(m.cells for m in part.receives) * step.dtype.itemsize
         # Ranks that have gone different ways must not take each other's bytes for their own.
         self.tag = crc32(f"{step.signature} {adds}".encode()) % STEP_TAGS
-        self.bytes_received = sum(m.cells for m in part.receives) * step.dtype.itemsize
         self._keeps, self._echoes = _indices(part.keeps), _indices(part.echoes)
+
+    def rounds(self) -> Iterator[Round]:
+        raise NotImplementedError
 
     def move(self, stage: Stage) -> None:
         """Send, receive, and copy the rank's own part."""
         raise NotImplementedError
 
-    def keep(self, stage: Stage) -> None:
-        for source, target in self._keeps:
+    def run(self, stage: Stage) -> None:
+        if stage.echoes and self.adds:
+            self.copy(stage.echoes)
+        self.move(stage)
+        if stage.echoes and not self.adds:
+            self.copy(stage.echoes)
+
+    @cached_property
+    def kept_rounds(self) -> list[Round] | None:
+        """The rounds if they are few. Many are made as they are run, in constant memory."""
+        first = list(islice(self.rounds(), _MOST_KEPT_ROUNDS + 1))
+        return first if len(first) <= _MOST_KEPT_ROUNDS else None
+
+    def stage(self, source: Cells, target: Cells, buffers: Buffers, scratch: Bytes) -> Stage:
+        """If the rounds are kept, the result can be run any number of times."""
+        stage = Stage(source, target, self.dtype, buffers, scratch)
+        ghosts = source if self.adds else target
+        stage.keeps = [(source[a], target[b]) for a, b in self._keeps]
+        stage.echoes = [(ghosts[a], ghosts[b]) for a, b in self._echoes]
+        kept = self.kept_rounds
+        if kept is None:  # A stage of its own, so that no cycle keeps the blocks alive.
+            stage.rounds = self.staged(
+                self.rounds(), Stage(source, target, self.dtype, buffers, scratch)
+            )
+        else:
+            stage.rounds = list(self.staged(kept, stage))
+        return stage
+
+    def staged(self, rounds: Iterable[Round], stage: Stage) -> Iterator[StagedRound]:
+        for each in rounds:
+            yield stage.staged(each, self.in_place, self.in_place and not self.adds)
+
+    def copy(self, pairs: Pairs) -> None:
+        for source, target in pairs:
             if self.adds:
-                add_into(stage.target[target], stage.source[source])
+                _add(source, target)
             else:
-                stage.target[target][...] = stage.source[source]
+                target[...] = source
 
-    def echo(self, stage: Stage) -> None:
-        """Repeat received ghost cells where they show again; the adjoint folds them together."""
-        for source, target in self._echoes:
+    def unpack(self, pairs: Pairs, buffers: Buffers) -> None:
+        for wire, view in pairs:
             if self.adds:
-                add_into(stage.source[target], stage.source[source])
+                _add(buffers.adopt(wire), view)
             else:
-                stage.target[target][...] = stage.target[source]
+                buffers.unpack(wire, view)
 
 
-class Repeatable(Generic[T]):
-    """Rounds to go through again and again: kept if they are few, and else made as they are run."""
-
-    def __init__(self, make: Callable[[], Iterator[T]], most: int = 4) -> None:
-        self._make = make
-        first = list(islice(make(), most + 1))
-        self.kept = first if len(first) <= most else None
-
-    def __iter__(self) -> Iterator[T]:
-        return self._make() if self.kept is None else iter(self.kept)
+def _add(terms: Array, view: Array) -> None:
+    """The adjoint of `terms[...] = view`: what a copy would broadcast, this sums."""
+    if terms.shape != view.shape:
+        axes = tuple(axis for axis, length in enumerate(view.shape) if length == 1)
+        terms = terms.sum(axes, keepdims=True).astype(view.dtype)
+    view += terms
 
 
 def _indices(pieces: Iterable[Piece]) -> list[tuple[Index, Index]]:

@@ -25,15 +25,10 @@ class MPITransport:
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm = comm
         self.rank, self.size = comm.rank, comm.size
-
-    def isend(self, data: Bytes, peer: int, tag: int) -> Request:
-        return self._comm.Isend(data, peer, tag)
-
-    def irecv(self, into: Bytes, peer: int, tag: int) -> Request:
-        return self._comm.Irecv(into, peer, tag)
-
-    def wait(self, requests: list[Request]) -> None:
-        MPI.Request.Waitall(requests)
+        # mpi4py's own methods, since a wrapper would show in the time of a small step.
+        self.isend: Callable[..., Request] = comm.Isend
+        self.irecv: Callable[..., Request] = comm.Irecv
+        self.wait: Callable[..., Any] = MPI.Request.Waitall
 
     def sendrecv(
         self, data: Bytes, receiver: int | None, into: Bytes, sender: int | None, tag: int

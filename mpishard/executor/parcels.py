@@ -1,16 +1,11 @@
-"""Cuts messages into parcels of bounded size, and packs and unpacks them. Both lowerings do so."""
+"""Cuts messages into parcels of bounded size, each a few boxes of a block."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from math import prod
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from mpishard.executor.buffers import Array, Buffers, Cells
-from mpishard.executor.transport import Bytes
 from mpishard.layout.box import Box, Index, Shape, index_of, shape_of, size_of, stretch
 
 # The faces at the two ends of the last dimension share cache lines. Thin boxes are therefore copied
@@ -72,58 +67,3 @@ def _strips(box: Box, itemsize: int) -> Iterator[Box]:
     height = max(1, _STRIP_ROWS // prod(map(len, box[1:-1])))
     for first in range(0, len(box[0]), height):
         yield (box[0][first : first + height], *box[1:])
-
-
-class Stage:
-    """The blocks and the scratch of one run of a step."""
-
-    __slots__ = ("adds", "buffers", "dtype", "scratch", "source", "target")
-
-    def __init__(
-        self,
-        source: Cells,
-        target: Cells,
-        dtype: np.dtype[Any],
-        buffers: Buffers,
-        scratch: Bytes,
-        adds: bool,
-    ) -> None:
-        self.source, self.target, self.dtype = source, target, dtype
-        self.buffers, self.scratch, self.adds = buffers, scratch, adds
-
-    def locate(
-        self, parcels: Sequence[Parcel], block: Cells, in_place: bool
-    ) -> tuple[list[Bytes], list[Copy]]:
-        """Each parcel's memory, in the block itself where it can be, and the copies for the rest."""
-        memory: list[Bytes] = []
-        copies: list[Copy] = []
-        for _, room, parts, sole_box, cells in parcels:
-            own = self.buffers.expose(block[sole_box]) if in_place and sole_box else None
-            if own is None:
-                memory.append(self.scratch[room])
-                copies += parts
-            else:
-                memory.append(own[cells])
-        if len(copies) > 1:
-            copies.sort(key=attrgetter("first_row"))
-        return memory, copies
-
-    def pack(self, copies: Sequence[Copy]) -> None:
-        for _, box, shape, offset in copies:
-            self.buffers.pack(self.source[box], np.ndarray(shape, self.dtype, self.scratch, offset))
-
-    def unpack(self, copies: Sequence[Copy]) -> None:
-        for _, box, shape, offset in copies:
-            wire: Array = np.ndarray(shape, self.dtype, self.scratch, offset)
-            if self.adds:
-                add_into(self.target[box], self.buffers.adopt(wire))
-            else:
-                self.buffers.unpack(wire, self.target[box])
-
-
-def add_into(view: Array, terms: Array) -> None:
-    """The adjoint of `terms[...] = view`: what a copy would broadcast, this sums."""
-    if terms.shape != view.shape:
-        axes = tuple(axis for axis, length in enumerate(view.shape) if length == 1)
-        terms = terms.sum(axes, keepdims=True).astype(view.dtype)
-    view += terms

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from mpishard.executor.parcels import Parcel, parcel
 from mpishard.planner.parts import Message
+from mpishard.planner.steps import CHUNKS_IN_FLIGHT, Step
 
 _NOTHING = Message(peer=-1, turn=-1, pieces=())
 
@@ -26,6 +27,10 @@ class Limits(NamedTuple):
     """The bytes of scratch in a round. Rounds alternate between two such rooms."""
     width: int
     """The parcels that a round sends or receives."""
+
+
+def chunk_for(step: Step) -> int:
+    return max(1, step.scratch_bytes // CHUNKS_IN_FLIGHT // max(step.dtype.itemsize, 1))
 
 
 def rounds(

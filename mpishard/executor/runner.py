@@ -12,15 +12,19 @@ from mpishard.executor.communicator import Communicator
 from mpishard.executor.events import Event
 from mpishard.executor.lowering import Lowering
 from mpishard.executor.native import GroupCall, Sendrecv
-from mpishard.executor.parcels import Stage
 from mpishard.executor.pipelined import Pipelined, Posted
 from mpishard.executor.sites import user_site
+from mpishard.executor.stage import Stage
+from mpishard.executor.transport import Request
 from mpishard.planner.parts import Part
 from mpishard.planner.steps import Step
 
 # MPI's collectives take log(n) messages for small pieces, where point to point takes n.
 _LARGE_GROUP = 8
 _SMALL_PIECE = 16 << 10
+
+_SMALL_STEP = 256 << 10
+"""Up to this much scratch, setting a step up takes about as long as moving its bytes."""
 
 
 def lower(step: Step, communicator: Communicator, adjoint: bool = False) -> Lowering:
@@ -39,38 +43,42 @@ def lower_posted(step: Step, communicator: Communicator) -> Posted:
     return Posted(step, _part(step, communicator), communicator, False)
 
 
-def run(lowering: Lowering, buffers: Buffers, source: Cells, target: Cells) -> None:
+def run(
+    lowering: Lowering, buffers: Buffers, source: Cells, target: Cells
+) -> Callable[[], None] | None:
+    """Run a step. If it is small, the result runs it again on the same blocks with no set-up."""
+    if lowering.scratch_bytes <= _SMALL_STEP and lowering.kept_rounds is not None:
+        stage = lowering.stage(source, target, buffers, buffers.allocate(lowering.scratch_bytes))
+        again = partial(_observed, lowering, lowering.run, stage)
+        again()
+        return again
     scratch = buffers.borrow(lowering.scratch_bytes)
-    stage = Stage(source, target, lowering.dtype, buffers, scratch, lowering.adds)
-    if lowering.adds:
-        lowering.echo(stage)
-    _observed(lowering, lowering.move, stage)
-    if not lowering.adds:
-        lowering.echo(stage)
+    _observed(lowering, lowering.run, lowering.stage(source, target, buffers, scratch))
     buffers.give_back(scratch)
+    return None
 
 
 class Exchange:
     """A halo exchange under way. Made by `start_halo`."""
 
     def __init__(self, lowering: Posted, buffers: Buffers, source: Cells, target: Cells) -> None:
-        scratch = buffers.borrow(lowering.scratch_bytes)
-        self._lowering = lowering
-        self._stage: Stage | None = Stage(source, target, lowering.dtype, buffers, scratch, False)
-        self._flight = lowering.start(self._stage)
+        stage = lowering.stage(source, target, buffers, buffers.borrow(lowering.scratch_bytes))
+        self._flight: tuple[Posted, Stage, list[Request]] | None = (
+            lowering,
+            stage,
+            lowering.start(stage),
+        )
         # MPI writes to the scratch even if the user drops this object.
         lowering.communicator.in_flight.add(self)
 
     def wait(self) -> None:
         """Return once the ghost cells are filled. Calling it again does nothing."""
-        stage, communicator = self._stage, self._lowering.communicator
-        if stage is not None:
-            _observed(self._lowering, partial(self._lowering.land, self._flight), stage)
-            self._flight = [], []
-            self._lowering.echo(stage)
-            self._stage = None
+        if self._flight is not None:
+            lowering, stage, requests = self._flight
+            _observed(lowering, partial(lowering.finish, requests), stage)
+            self._flight = None
             stage.buffers.give_back(stage.scratch)
-            communicator.in_flight.remove(self)
+            lowering.communicator.in_flight.remove(self)
 
 
 def _observed(lowering: Lowering, action: Callable[[Stage], Any], stage: Stage) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from mpishard.executor import peer_memory
-from mpishard.executor.parcels import Stage
-from mpishard.executor.transport import Transport
+from mpishard.executor.communicator import Communicator
+from mpishard.executor.stage import Stage
 from mpishard.layout.box import index_of
 from mpishard.planner.parts import Message
 
@@ -32,12 +32,12 @@ def transfer(
     sends: Sequence[Message],
     receives: Sequence[Message],
     stage: Stage,
-    transport: Transport,
-    neighbours: Mapping[int, int],
+    communicator: Communicator,
     tag: int,
-    meanwhile: Callable[[Stage], None],
+    meanwhile: Callable[[], None],
 ) -> tuple[list[Message], list[Message]]:
     """Move what can be read directly. Returns the sends and the receives that are left."""
+    transport, neighbours = communicator.transport, communicator.neighbours
     on_host = stage.buffers.device == "cpu"
     views = [stage.target[index_of(message.pieces[0].target)] for message in receives]
     offers = [np.empty(1 + view.ndim, np.int64) for view in views]
@@ -52,7 +52,7 @@ def transfer(
         offer = np.array([view.ctypes.data if on_host else 0, *view.strides], np.int64)
         pending.append(transport.isend(offer.view(np.uint8), message.peer, tag))
         pending.append(transport.irecv(answer, message.peer, tag))
-    meanwhile(stage)
+    meanwhile()
     for message, view, offer, request, answer in zip(receives, views, offers, offered, taken):
         transport.wait([request])
         address, *strides = offer.tolist()

@@ -71,9 +71,16 @@ class Layout:
     def padded_shape(self, rank: int) -> Shape:
         return shape_of(self.window(rank))
 
-    def interior(self, rank: int) -> Index:
-        """Where a rank's own cells lie within those that it stores."""
-        return index_of(relative(self.box(rank), self.window(rank)))
+    def storage(self, rank: int) -> tuple[Shape, Index]:
+        """The shape that a rank stores, and where its own cells lie in that."""
+        if rank not in self._storage:
+            window = self.window(rank)
+            self._storage[rank] = shape_of(window), index_of(relative(self.box(rank), window))
+        return self._storage[rank]
+
+    @cached_property
+    def _storage(self) -> dict[int, tuple[Shape, Index]]:
+        return {}
 
     def same_as(self, other: Layout) -> bool:
         """Whether every rank stores the same cells, whatever the meshes are called."""

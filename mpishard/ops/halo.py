@@ -41,8 +41,10 @@ def _summable(x: Block, *, boundary: Boundary) -> ArraySpec:
 @primitive("update_halo", _same)
 def update_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> None:
     routine = _prepared(x, "update", boundary, value)
-    if x.layout.has_halo:
-        run(routine.lowering, x.place.buffers, x.local, x.padded)
+    if repeat := x.repeats.get((id(x), routine.lowering)):
+        repeat[1]()
+    elif x.layout.has_halo:
+        x.remember(x, routine.lowering, run(routine.lowering, x.place.buffers, x.local, x.padded))
 
 
 @primitive("start_halo", _same)

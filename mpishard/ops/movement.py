@@ -5,7 +5,7 @@ from __future__ import annotations
 from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Array, to_host
 from mpishard.executor.communicator import Communicator
-from mpishard.executor.context import Place, placed_sharding
+from mpishard.executor.context import placed_sharding
 from mpishard.executor.lowering import Lowering
 from mpishard.executor.runner import lower, run
 from mpishard.layout.mesh import checked_rank, line, single
@@ -35,34 +35,36 @@ def reshard_p(
     sharding: Sharding,
     max_scratch: int | None,
 ) -> Block:
+    if out is not None:
+        out.before_write()
+        if repeat := out.repeats.get((id(x), max_scratch)):
+            repeat[1]()
+            return out
     communicator = x.place.communicator
     move, halo = communicator.routine(
         (x.spec, sharding, max_scratch), lambda: _lowered(x.spec, result, max_scratch, communicator)
     )
-    source = x.local
-    if out is None:
-        out = Block(result)
-    else:
-        out.before_write()
-    buffers = out.place.buffers
+    source, target = x.local, out or Block(result)
+    buffers = target.place.buffers
     if buffers is not x.place.buffers:
         source = buffers.adopt(source)
-    elif buffers.xp.may_share_memory(source, out.padded):  # from_local can wrap memory twice.
+    elif out and buffers.xp.may_share_memory(source, out.padded):  # from_local can wrap it twice.
         source = source.copy()
     if move is not None:
-        run(move, buffers, source, out.local)
+        again = run(move, buffers, source, target.local)
+        if out and source is x.local and halo is None:
+            out.remember(x, max_scratch, again)
     elif source.size:
-        out.local[...] = source
+        target.local[...] = source
     if halo is not None:
-        run(halo, buffers, out.local, out.padded)
-    return out
+        run(halo, buffers, target.local, target.padded)
+    return target
 
 
 def _gather_rule(x: Block, *, root: int | None) -> ArraySpec:
     size = x.place.size
     mesh = line(size) if root is None else single(checked_rank(root, size, "root"))
-    host = Place(x.place.context, x.place.communicator, x.place.context.buffers("cpu"))
-    return ArraySpec(x.spec.shape, x.spec.dtype, Sharding(mesh._at(host)))
+    return ArraySpec(x.spec.shape, x.spec.dtype, Sharding(mesh._at(x.place.on("cpu"))))
 
 
 @primitive("gather", _gather_rule)
@@ -86,8 +88,7 @@ def _check_out(x: Block, out: Block, result: ArraySpec) -> None:
             "out= is the array that is being resharded, which cannot be done in place.\n"
             "Pass another array, as in ms.empty(x.shape, x.dtype, sharding=target)."
         )
-    wanted, found = result.sharding.mesh._place, out.place
-    if (wanted is found or wanted == found) and (
+    if result.sharding._mesh._place is out.place and (
         out.spec == result or (out.spec[:2] == result[:2] and out.layout.same_as(result.layout))
     ):
         return

@@ -1,5 +1,4 @@
 import copy
-import gc
 import pickle
 import weakref
 
@@ -69,6 +68,17 @@ def test_blocks_with_any_strides(shape):
             assert np.array_equal(out.local, a[out.index])
 
 
+def test_repeated_calls_see_new_values_and_new_sources():
+    a = np.arange(35.0).reshape(5, 7)
+    rows, columns = rows_and_columns()
+    out = ms.empty(a.shape, sharding=columns)
+    for first in range(6):
+        x = ms.shard(a + first, rows)
+        for step in range(3):
+            assert_holds(x.reshard(columns, out=out), a + first + step)
+            x.local += 1
+
+
 def test_out_may_share_memory_with_the_source():
     a = np.arange(144.0).reshape(12, 12)
     rows, columns = rows_and_columns()
@@ -130,12 +140,13 @@ def test_caches_keep_no_array_alive():
     rows, columns = rows_and_columns()
     block = np.zeros((3, 4))
     x = ms.from_local(block, rows)
-    y = x.reshard(columns)
-    references = [weakref.ref(block), weakref.ref(y.padded.base)]
+    y = x.reshard(columns, out=x.reshard(columns))
+    source, result = weakref.ref(block), weakref.ref(y.padded.base)
     ms.barrier()
-    del block, x, y
-    gc.collect(0)
-    assert [reference() for reference in references] == [None, None]
+    del block, x
+    assert source() is None
+    del y
+    assert result() is None
 
 
 @pytest.mark.spmd(2)

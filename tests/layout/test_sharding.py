@@ -84,7 +84,7 @@ def test_shardings_are_immutable_values():
     sharding = ms.Sharding(WIDE, "x", None, halo=(1, 0), cuts="balanced")
     assert {sharding} == {ms.Sharding(WIDE, ["x"], halo=[(1, 1)])}
     assert sharding != ms.Sharding(WIDE, "x")
-    assert eval(repr(sharding), vars(ms)) == sharding
+    assert eval(repr(sharding), {"Sharding": ms.Sharding, "Mesh": ms.Mesh}) == sharding
     with pytest.raises(AttributeError):
         sharding.halo = 2
 

@@ -1,0 +1,50 @@
+"""The public names, which `import mpishard` offers."""
+
+from mpishard.arrays.array import ShardedArray
+from mpishard.arrays.assembly import from_local
+from mpishard.arrays.creation import empty, full, ones, shard, zeros
+from mpishard.errors import LaunchError, MismatchError, ShardingError
+from mpishard.executor.profiling import profile
+from mpishard.executor.ranks import (
+    barrier,
+    bcast,
+    make_mesh,
+    print,
+    rank,
+    rank_count,
+    set_default_mesh,
+)
+from mpishard.executor.simulation import simulate
+from mpishard.layout.mesh import Mesh
+from mpishard.layout.sharding import Sharding
+from mpishard.planner.planning import plan
+from mpishard.planner.schedule import Schedule
+from mpishard.storage.files import load, save
+
+__all__ = [
+    "LaunchError",
+    "Mesh",
+    "MismatchError",
+    "Schedule",
+    "ShardedArray",
+    "Sharding",
+    "ShardingError",
+    "barrier",
+    "bcast",
+    "empty",
+    "from_local",
+    "full",
+    "load",
+    "make_mesh",
+    "ones",
+    "plan",
+    "print",
+    "profile",
+    "rank",
+    "rank_count",
+    "save",
+    "set_default_mesh",
+    "shard",
+    "simulate",
+    "zeros",
+]

@@ -1,0 +1,66 @@
+"""Ties a step's boxes to the memory of actual blocks, so that running it is only copies and calls."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from mpishard.executor.buffers import Array, Buffers, Cells
+from mpishard.executor.parcels import Copy, Parcel
+from mpishard.executor.rounds import Round
+from mpishard.executor.transport import Bytes
+
+Pairs: TypeAlias = list[tuple[Array, Array]]
+"""Views to copy, as (from, to)."""
+
+
+class StagedRound(NamedTuple):
+    outboxes: list[tuple[Bytes, int]]
+    """The memory of each parcel that goes out, and its peer."""
+    inboxes: list[tuple[Bytes, int]]
+    packs: Pairs
+    unpacks: Pairs
+
+
+class Stage:
+    """The blocks and the scratch that a step runs on."""
+
+    __slots__ = ("buffers", "dtype", "echoes", "keeps", "rounds", "scratch", "source", "target")
+
+    keeps: Pairs
+    echoes: Pairs
+    rounds: Iterable[StagedRound]
+
+    def __init__(
+        self, source: Cells, target: Cells, dtype: np.dtype[Any], buffers: Buffers, scratch: Bytes
+    ) -> None:
+        self.source, self.target, self.dtype = source, target, dtype
+        self.buffers, self.scratch = buffers, scratch
+
+    def staged(self, current: Round, send_in_place: bool, receive_in_place: bool) -> StagedRound:
+        """In place, a parcel that is contiguous in its block travels without being copied."""
+        outboxes, packs = self._locate(current.sends, self.source, send_in_place)
+        inboxes, unpacks = self._locate(current.receives, self.target, receive_in_place)
+        return StagedRound(outboxes, inboxes, packs, [(wire, view) for view, wire in unpacks])
+
+    def _locate(
+        self, parcels: Sequence[Parcel], block: Cells, in_place: bool
+    ) -> tuple[list[tuple[Bytes, int]], Pairs]:
+        memory: list[tuple[Bytes, int]] = []
+        copies: list[Copy] = []
+        for peer, room, parts, sole_box, cells in parcels:
+            own = self.buffers.expose(block[sole_box]) if in_place and sole_box else None
+            if own is None:
+                memory.append((self.scratch[room], peer))
+                copies += parts
+            else:
+                memory.append((own[cells], peer))
+        if len(copies) > 1:
+            copies.sort(key=attrgetter("first_row"))
+        return memory, [
+            (block[box], np.ndarray(shape, self.dtype, self.scratch, offset))
+            for _, box, shape, offset in copies
+        ]
