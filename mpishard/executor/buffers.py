@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from mpishard.errors import ShardingError
 from mpishard.executor.transport import Bytes
 from mpishard.layout.box import Box, Index, index_of, relative, shape_of, size_of
-from mpishard.planner.steps import DEFAULT_SCRATCH
 
 Array: TypeAlias = NDArray[Any]
 """A NumPy or a CuPy array."""
@@ -25,13 +24,13 @@ class Cells(Protocol):
 
 
 class Buffers:
-    """Blocks in host memory, and a small pool of scratch through which messages are staged."""
+    """Blocks in host memory, and the scratch through which messages are staged."""
 
     device = "cpu"
     xp: ModuleType = np
 
     def __init__(self) -> None:
-        self._pool: list[Bytes] = []
+        self._scratch: Bytes = np.empty(0, np.uint8)
 
     def adopt(self, array: Any) -> Array:
         """The array on this device, copied only if it is elsewhere."""
@@ -47,17 +46,12 @@ class Buffers:
     def unpack(self, wire: Array, view: Array) -> None:
         view[...] = wire
 
-    def borrow(self, size: int) -> Bytes:
-        """At least `size` bytes of scratch, which nobody else uses until they are given back."""
-        if self._pool:
-            if self._pool[-1].size >= size:
-                return self._pool.pop()
-            self._pool.pop()  # Outgrown, and freed before its successor is made.
-        return self.allocate(size)
-
-    def give_back(self, scratch: Bytes) -> None:
-        if scratch.size + sum([kept.size for kept in self._pool]) <= DEFAULT_SCRATCH:
-            self._pool.append(scratch)
+    def scratch(self, size: int) -> Bytes:
+        """At least `size` bytes, shared by all steps that end before the next begins."""
+        if self._scratch.size < size:
+            self._scratch = self._scratch[:0].copy()  # Freed before its successor is made.
+            self._scratch = self.allocate(size)
+        return self._scratch
 
     def allocate(self, size: int) -> Bytes:
         return np.empty(size, np.uint8)

@@ -58,12 +58,12 @@ class Communicator:
         """What `action` returns or raises on rank 0, which alone calls it."""
         return cast(T, self.agree(lambda: None if self.rank else action())[0])
 
-    def routine(self, key: Hashable, make: Callable[[], T]) -> T:
-        """What `make` gave for this key before, unless that was long ago."""
+    def routine(self, key: Hashable, make: Callable[..., T], *arguments: Any) -> T:
+        """What `make(*arguments)` gave for this key before, unless that was long ago."""
         routines = self._routines
         routine: T | None = routines.get(key)
         if routine is None:
-            routine = routines[key] = make()
+            routine = routines[key] = make(*arguments)
             if len(routines) > _MOST_ROUTINES:
                 routines.popitem(last=False)
         routines.move_to_end(key)

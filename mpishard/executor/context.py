@@ -1,4 +1,4 @@
-"""All that one rank keeps: its communicators, buffers, default mesh and observers."""
+"""All that one rank keeps: its communicators, default mesh and observers."""
 
 from __future__ import annotations
 
@@ -52,7 +52,6 @@ class Context:
 
     def __init__(self, transport: Transport | None = None) -> None:
         self._simulated = transport
-        self._buffers: dict[str, Buffers] = {}
         self._world: Communicator | None = None
         self.chosen_mesh: Mesh | None = None
         self.observers: list[Observer] = []
@@ -82,18 +81,15 @@ class Context:
             raise ShardingError(f"unknown device {device!r}.\nUse device='cpu' or device='cuda'.")
         communicator = self.world if comm is None else self._attached(comm)
         if device != "cpu":
-            communicator.agree(lambda: self.buffers(device).device)  # One node may lack its GPU.
+            communicator.agree(
+                lambda: self.place_on(communicator, device).device
+            )  # One node may lack its GPU.
         return self.place_on(communicator, device)
 
     def place_on(self, communicator: Communicator, device: str) -> Place:
         if device not in communicator.places:
-            communicator.places[device] = Place(self, communicator, self.buffers(device))
+            communicator.places[device] = Place(self, communicator, _BUFFERS[device]())
         return communicator.places[device]
-
-    def buffers(self, device: str) -> Buffers:
-        if device not in self._buffers:
-            self._buffers[device] = _BUFFERS[device]()
-        return self._buffers[device]
 
     def _make_world(self) -> Communicator:
         if self._simulated is not None:

@@ -32,7 +32,7 @@ class CudaBuffers(Buffers):
         self.xp, self._empty_pinned = cupy, cupyx.empty_pinned
 
     def adopt(self, array: Any) -> Array:
-        adopted: Array = self.xp.asarray(array)
+        adopted: Array = self.xp.asarray(array, blocking=True)  # The host memory may be reused.
         return adopted
 
     def expose(self, view: Array) -> None:

@@ -17,7 +17,7 @@ from mpishard.planner.parts import Part, Piece
 from mpishard.planner.steps import Step
 
 STEP_TAGS = 32_000  # MPI promises tags up to 32,767.
-_MOST_KEPT_ROUNDS = 4
+_MOST_KEPT_ROUNDS = 32
 
 
 class Lowering:

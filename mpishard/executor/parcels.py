@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from math import prod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from mpishard.layout.box import Box, Index, Shape, index_of, shape_of, size_of, stretch
-
-# The faces at the two ends of the last dimension share cache lines. Thin boxes are therefore copied
-# in strips, all boxes' first strips before their second, so that each line is fetched once.
-_THIN_BYTES = 64
-_STRIP_ROWS = 4096
 
 
 class Copy(NamedTuple):
     """A box of a block, and its place in the scratch."""
 
-    first_row: int
     box: Index
     shape: Shape
     offset: int
@@ -47,23 +40,11 @@ def parcel(peer: int, boxes: Sequence[Box], cells: range, itemsize: int, offset:
     for box in boxes:
         size = size_of(box)
         for part in stretch(box, max(start, 0), min(stop, size)):
-            for strip in _strips(part, itemsize):
-                copies.append(
-                    Copy(strip[0].start if strip else 0, index_of(strip), shape_of(strip), end)
-                )
-                end += size_of(strip) * itemsize
+            copies.append(Copy(index_of(part), shape_of(part), end))
+            end += size_of(part) * itemsize
         start, stop = start - size, stop - size
     first = cells.start * itemsize
     sole_box = index_of(boxes[0]) if len(boxes) == 1 else None
     return Parcel(
         peer, slice(offset, end), tuple(copies), sole_box, slice(first, first + end - offset)
     )
-
-
-def _strips(box: Box, itemsize: int) -> Iterator[Box]:
-    if len(box) < 2 or len(box[-1]) * itemsize > _THIN_BYTES:
-        yield box
-        return
-    height = max(1, _STRIP_ROWS // prod(map(len, box[1:-1])))
-    for first in range(0, len(box[0]), height):
-        yield (box[0][first : first + height], *box[1:])

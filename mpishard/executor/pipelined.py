@@ -44,11 +44,9 @@ class Pipelined(_PointToPoint):
         self._near_sends, self._far_sends = _near_and_far(part.sends, size, neighbours)
         self._near_receives, self._far_receives = _near_and_far(part.receives, size, neighbours)
         at_once = sum(message.cells for message in part.sends + part.receives) * size
-        chunk = chunk_for(step)
-        self._limits = Limits(chunk, self.scratch_bytes // 2, _WIDTH)
-        if at_once <= self.scratch_bytes and max(len(part.sends), len(part.receives)) <= _WIDTH:
-            self.scratch_bytes = at_once
-            self._limits = Limits(chunk, at_once, sys.maxsize)
+        self.scratch_bytes = min(self.scratch_bytes, 2 * at_once)
+        strips = step.op == "update_halo"
+        self._limits = Limits(chunk_for(step), self.scratch_bytes // 2, _WIDTH, strips)
 
     def rounds(
         self, sends: Sequence[Message] = (), receives: Sequence[Message] = ()
@@ -71,18 +69,22 @@ class Pipelined(_PointToPoint):
             keeps = []
             if sends or receives:
                 todo = self.staged(self.rounds(sends, receives), stage)
-        previous, pending = None, []
+        previous: tuple[StagedRound, list[Request]] | None = None
         for current in todo:
             requests = self.post(current, buffers)
-            if previous is None:
+            if keeps:
                 self.copy(keeps)
-            else:
-                self.land(previous, pending, buffers)
-            previous, pending = current, requests
-        if previous is None:
+                keeps = []
+            if self._limits.strips:  # Unpack each strip while its lines are still in the cache.
+                self.land(current, requests, buffers)
+                continue
+            if previous:
+                self.land(*previous, buffers)
+            previous = current, requests
+        if previous:
+            self.land(*previous, buffers)
+        if keeps:
             self.copy(keeps)
-        else:
-            self.land(previous, pending, buffers)
 
 
 class Posted(_PointToPoint):

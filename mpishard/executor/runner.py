@@ -15,16 +15,12 @@ from mpishard.executor.native import GroupCall, Sendrecv
 from mpishard.executor.pipelined import Pipelined, Posted
 from mpishard.executor.sites import user_site
 from mpishard.executor.stage import Stage
-from mpishard.executor.transport import Request
 from mpishard.planner.parts import Part
 from mpishard.planner.steps import Step
 
 # MPI's collectives take log(n) messages for small pieces, where point to point takes n.
 _LARGE_GROUP = 8
 _SMALL_PIECE = 16 << 10
-
-_SMALL_STEP = 256 << 10
-"""Up to this much scratch, setting a step up takes about as long as moving its bytes."""
 
 
 def lower(step: Step, communicator: Communicator, adjoint: bool = False) -> Lowering:
@@ -43,42 +39,43 @@ def lower_posted(step: Step, communicator: Communicator) -> Posted:
     return Posted(step, _part(step, communicator), communicator, False)
 
 
-def run(
-    lowering: Lowering, buffers: Buffers, source: Cells, target: Cells
-) -> Callable[[], None] | None:
-    """Run a step. If it is small, the result runs it again on the same blocks with no set-up."""
-    if lowering.scratch_bytes <= _SMALL_STEP and lowering.kept_rounds is not None:
-        stage = lowering.stage(source, target, buffers, buffers.allocate(lowering.scratch_bytes))
-        again = partial(_observed, lowering, lowering.run, stage)
-        again()
-        return again
-    scratch = buffers.borrow(lowering.scratch_bytes)
-    _observed(lowering, lowering.run, lowering.stage(source, target, buffers, scratch))
-    buffers.give_back(scratch)
-    return None
+class Task:
+    """A lowered step, tied to its blocks."""
+
+    __slots__ = ("lowering", "stage")
+
+    def __init__(self, lowering: Lowering, buffers: Buffers, source: Cells, target: Cells) -> None:
+        # Other steps may run while a posted one is under way, so it cannot share their scratch.
+        get = buffers.allocate if isinstance(lowering, Posted) else buffers.scratch
+        self.lowering = lowering
+        self.stage = lowering.stage(source, target, buffers, get(lowering.scratch_bytes))
+
+    @property
+    def repeatable(self) -> bool:
+        return self.lowering.kept_rounds is not None
+
+    def run(self) -> None:
+        _observed(self.lowering, self.lowering.run, self.stage)
 
 
 class Exchange:
     """A halo exchange under way. Made by `start_halo`."""
 
-    def __init__(self, lowering: Posted, buffers: Buffers, source: Cells, target: Cells) -> None:
-        stage = lowering.stage(source, target, buffers, buffers.borrow(lowering.scratch_bytes))
-        self._flight: tuple[Posted, Stage, list[Request]] | None = (
-            lowering,
-            stage,
-            lowering.start(stage),
-        )
+    def __init__(self, task: Task) -> None:
+        lowering = task.lowering
+        assert isinstance(lowering, Posted)
+        self._task: Task | None = task
+        self._finish = partial(lowering.finish, lowering.start(task.stage))
         # MPI writes to the scratch even if the user drops this object.
         lowering.communicator.in_flight.add(self)
 
     def wait(self) -> None:
         """Return once the ghost cells are filled. Calling it again does nothing."""
-        if self._flight is not None:
-            lowering, stage, requests = self._flight
-            _observed(lowering, partial(lowering.finish, requests), stage)
-            self._flight = None
-            stage.buffers.give_back(stage.scratch)
-            lowering.communicator.in_flight.remove(self)
+        task = self._task
+        if task is not None:
+            _observed(task.lowering, self._finish, task.stage)
+            task.lowering.communicator.in_flight.remove(self)
+            self._task = None
 
 
 def _observed(lowering: Lowering, action: Callable[[Stage], Any], stage: Stage) -> None:

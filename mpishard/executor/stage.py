@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -58,9 +57,7 @@ class Stage:
                 copies += parts
             else:
                 memory.append((own[cells], peer))
-        if len(copies) > 1:
-            copies.sort(key=attrgetter("first_row"))
         return memory, [
             (block[box], np.ndarray(shape, self.dtype, self.scratch, offset))
-            for _, box, shape, offset in copies
+            for box, shape, offset in copies
         ]

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from weakref import ref
 
 from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Array
 from mpishard.executor.context import place_of
-from mpishard.executor.runner import Exchange
+from mpishard.executor.runner import Exchange, Task
 from mpishard.layout.spec import ArraySpec
 
-_MOST_REPEATS = 4
+_MOST_TASKS = 4
 
 
 class Block:
@@ -19,12 +19,12 @@ class Block:
 
     __slots__ = (
         "__weakref__",
+        "_tasks",
         "exchange",
         "layout",
         "local",
         "padded",
         "place",
-        "repeats",
         "spec",
         "writable",
     )
@@ -41,14 +41,19 @@ class Block:
         self.writable = writable
         """Whether every rank's block is, so that all ranks refuse a write alike."""
         self.exchange: Exchange | None = None
-        self.repeats: dict[Hashable, tuple[object, Callable[[], None]]] = {}
-        """Small steps that have written this block, ready to run again."""
+        self._tasks: dict[Hashable, tuple[Task, object]] = {}
 
-    def remember(self, source: Block, how: Hashable, again: Callable[[], None] | None) -> None:
-        """Keep `again` under `(id(source), how)` while both blocks live, keeping neither alive."""
-        if again is not None and len(self.repeats) < _MOST_REPEATS:
+    def recall(self, source: Block, how: Hashable) -> Task | None:
+        """The task that last wrote this block from `source` in this way, ready to run again."""
+        entry = self._tasks.get((id(source), how))
+        return entry and entry[0]
+
+    def remember(self, source: Block, how: Hashable, task: Task) -> Task:
+        """Keep the task while both blocks live, without keeping either alive."""
+        if task.repeatable and len(self._tasks) < _MOST_TASKS:
             key, me = (id(source), how), ref(self)
-            self.repeats[key] = ref(source, lambda _: _forget(me(), key)), again
+            self._tasks[key] = task, ref(source, lambda _: _forget(me(), key))
+        return task
 
     def before_write(self) -> None:
         if not self.writable:
@@ -63,4 +68,4 @@ class Block:
 
 def _forget(block: Block | None, key: Hashable) -> None:
     if block is not None:
-        del block.repeats[key]
+        del block._tasks[key]

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpishard.errors import ShardingError
+from mpishard.executor.buffers import Array
 from mpishard.executor.lowering import Lowering
-from mpishard.executor.pipelined import Posted
-from mpishard.executor.runner import Exchange, lower, lower_posted, run
+from mpishard.executor.runner import Exchange, Task, lower, lower_posted
 from mpishard.layout.box import Index, index_of
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.block import Block
@@ -40,18 +40,14 @@ def _summable(x: Block, *, boundary: Boundary) -> ArraySpec:
 
 @primitive("update_halo", _same)
 def update_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> None:
-    routine = _prepared(x, "update", boundary, value)
-    if repeat := x.repeats.get((id(x), routine.lowering)):
-        repeat[1]()
-    elif x.layout.has_halo:
-        x.remember(x, routine.lowering, run(routine.lowering, x.place.buffers, x.local, x.padded))
+    task = _prepared(x, "update", boundary, value)
+    if x.layout.has_halo:
+        task.run()
 
 
 @primitive("start_halo", _same)
 def start_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> Exchange:
-    lowering = _prepared(x, "start", boundary, value).lowering
-    assert isinstance(lowering, Posted)
-    x.exchange = Exchange(lowering, x.place.buffers, x.local, x.padded)
+    x.exchange = Exchange(_prepared(x, "start", boundary, value))
     return x.exchange
 
 
@@ -60,40 +56,44 @@ def accumulate_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary) -> Non
     routine = _routine(x, "accumulate", boundary)
     x.before_write()
     if x.layout.has_halo:
-        run(routine.lowering, x.place.buffers, x.padded, x.local)
+        _task(x, routine.lowering, x.padded, x.local).run()
     for box in routine.fills:
         x.padded[box] = 0
 
 
-def _prepared(x: Block, kind: str, boundary: Boundary, value: Any) -> _Routine:
-    """The routine, once the constant is in place."""
+def _prepared(x: Block, kind: str, boundary: Boundary, value: Any) -> Task:
+    """The exchange, once the constant is in place."""
     routine = _routine(x, kind, boundary)
     constant = _cell(value, x.spec.dtype) if routine.constant else None
     x.before_write()
     for box in routine.fills:
         x.padded[box] = x.place.buffers.adopt(constant)
-    return routine
+    return _task(x, routine.lowering, x.local, x.padded)
+
+
+def _task(x: Block, lowering: Lowering, source: Array, target: Array) -> Task:
+    return x.recall(x, lowering) or x.remember(
+        x, lowering, Task(lowering, x.place.buffers, source, target)
+    )
 
 
 def _routine(x: Block, kind: str, boundary: Boundary) -> _Routine:
-    communicator, layout = x.place.communicator, x.layout
-
-    def make() -> _Routine:
-        modes = modes_for(boundary, layout)
-        step = halo_step(layout, x.spec.dtype, modes)
-        adjoint = kind == "accumulate"
-        lowering = (
-            lower_posted(step, communicator)
-            if kind == "start"
-            else lower(step, communicator, adjoint)
-        )
-        boxes = (ghost_boxes if adjoint else constant_boxes)(layout, modes, communicator.rank)
-        fills = list(map(index_of, boxes)) if communicator.rank in layout.blocks else []
-        return _Routine(lowering, "constant" in modes, fills)
-
     # Anything but a name is checked first, which also makes it hashable.
-    key = boundary if boundary is None or isinstance(boundary, str) else modes_for(boundary, layout)
-    return communicator.routine((kind, x.spec, key), make)
+    if boundary is not None and not isinstance(boundary, str):
+        boundary = modes_for(boundary, x.layout)
+    return x.place.communicator.routine((kind, x.spec, boundary), _lowered, x, kind, boundary)
+
+
+def _lowered(x: Block, kind: str, boundary: Boundary) -> _Routine:
+    communicator, layout, adjoint = x.place.communicator, x.layout, kind == "accumulate"
+    modes = modes_for(boundary, layout)
+    step = halo_step(layout, x.spec.dtype, modes)
+    lowering = (
+        lower_posted(step, communicator) if kind == "start" else lower(step, communicator, adjoint)
+    )
+    boxes = (ghost_boxes if adjoint else constant_boxes)(layout, modes, communicator.rank)
+    fills = list(map(index_of, boxes)) if communicator.rank in layout.blocks else []
+    return _Routine(lowering, "constant" in modes, fills)
 
 
 def _cell(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

@@ -7,7 +7,7 @@ from mpishard.executor.buffers import Array, to_host
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import placed_sharding
 from mpishard.executor.lowering import Lowering
-from mpishard.executor.runner import lower, run
+from mpishard.executor.runner import Task, lower
 from mpishard.layout.mesh import checked_rank, line, single
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
@@ -37,12 +37,12 @@ def reshard_p(
 ) -> Block:
     if out is not None:
         out.before_write()
-        if repeat := out.repeats.get((id(x), max_scratch)):
-            repeat[1]()
+        if task := out.recall(x, max_scratch):
+            task.run()
             return out
     communicator = x.place.communicator
     move, halo = communicator.routine(
-        (x.spec, sharding, max_scratch), lambda: _lowered(x.spec, result, max_scratch, communicator)
+        (x.spec, sharding, max_scratch), _lowered, x.spec, result, max_scratch, communicator
     )
     source, target = x.local, out or Block(result)
     buffers = target.place.buffers
@@ -51,13 +51,14 @@ def reshard_p(
     elif out and buffers.xp.may_share_memory(source, out.padded):  # from_local can wrap it twice.
         source = source.copy()
     if move is not None:
-        again = run(move, buffers, source, target.local)
+        task = Task(move, buffers, source, target.local)
+        task.run()
         if out and source is x.local and halo is None:
-            out.remember(x, max_scratch, again)
+            out.remember(x, max_scratch, task)
     elif source.size:
         target.local[...] = source
     if halo is not None:
-        run(halo, buffers, target.local, target.padded)
+        Task(halo, buffers, target.local, target.padded).run()
     return target
 
 

@@ -110,7 +110,7 @@ class Move:
         traffic = self.route.traffic
         received = int(traffic.received.max())
         longest = traffic.largest if self.collective else min(traffic.largest, received)
-        at_once = max(self._chunks * longest, traffic.sent + received) * self.dtype.itemsize
+        at_once = max(self._chunks * longest, 2 * (traffic.sent + received)) * self.dtype.itemsize
         return bounded(at_once, self.least_scratch, self.max_scratch)
 
     def __repr__(self) -> str:

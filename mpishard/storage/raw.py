@@ -18,7 +18,7 @@ import numpy as np
 
 from mpishard.executor.buffers import Array, Buffers, Patchwork, to_host
 from mpishard.executor.context import Place
-from mpishard.executor.runner import lower, run
+from mpishard.executor.runner import Task, lower
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import index_of, shape_of, stretch, whole
 from mpishard.planner.stripes import Restripe
@@ -42,12 +42,12 @@ def read_cells(path: str, offset: int, layout: Layout, local: Array, place: Plac
             step, mine = Restripe(layout, stripes, dtype, collects=False), stripes[place.rank]
             cells = buffers.xp.empty(len(mine), dtype)
             attempt(_read_into, offset + mine.start * dtype.itemsize, cells, buffers)
-            run(
+            Task(
                 lower(step, place.communicator),
                 buffers,
                 Patchwork.over(cells, step.boxes(place.rank)),
                 local,
-            )
+            ).run()
             del cells
 
 
@@ -79,12 +79,12 @@ def write_cells(path: str, header: bytes, layout: Layout, local: Array, place: P
             cells = (buffers.xp.zeros if dtype.names else buffers.xp.empty)(
                 len(step.stripes[place.rank]), dtype
             )
-            run(
+            Task(
                 lower(step, place.communicator),
                 buffers,
                 local,
                 Patchwork.over(cells, step.boxes(place.rank)),
-            )
+            ).run()
             attempt(write, stripes[place.rank], cells)
             del cells
         attempt(_sync)

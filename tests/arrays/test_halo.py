@@ -90,7 +90,7 @@ def test_accumulate_adds_each_ghost_to_the_cell_it_shows(ranks):
 
 
 @pytest.mark.spmd(1, 2, 4)
-@pytest.mark.parametrize(("shape", "halo"), [((150, 70, 8), (0, 0, 1)), ((16, 600_000), (2, 0))])
+@pytest.mark.parametrize(("shape", "halo"), [((500, 70, 8), (0, 0, 1)), ((16, 600_000), (2, 0))])
 def test_large_faces(shape, halo):
     """Thin ones are packed in strips, and the others need several rounds."""
     a = np.arange(np.prod(shape), dtype="f4").reshape(shape)

@@ -11,7 +11,7 @@ from mpishard.executor.context import current
 
 
 def peak_of(action):
-    current().buffers("cpu")._pool.clear()
+    current().place().buffers.__init__()  # Forget the scratch of earlier tests.
     tracemalloc.start()
     try:
         action()
