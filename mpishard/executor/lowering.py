@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
 from zlib import crc32
 
 from mpishard.executor.buffers import Array, Buffers, Cells
@@ -17,7 +16,7 @@ from mpishard.planner.parts import Part, Piece
 from mpishard.planner.steps import Step
 
 STEP_TAGS = 32_000  # MPI promises tags up to 32,767.
-_MOST_KEPT_ROUNDS = 32
+_MOST_KEPT_PARCELS = 64
 
 
 class Lowering:
@@ -54,8 +53,14 @@ class Lowering:
     @cached_property
     def kept_rounds(self) -> list[Round] | None:
         """The rounds if they are few. Many are made as they are run, in constant memory."""
-        first = list(islice(self.rounds(), _MOST_KEPT_ROUNDS + 1))
-        return first if len(first) <= _MOST_KEPT_ROUNDS else None
+        kept: list[Round] = []
+        parcels = 0
+        for each in self.rounds():
+            parcels += len(each.sends) + len(each.receives)
+            if kept and parcels > _MOST_KEPT_PARCELS:
+                return None
+            kept.append(each)
+        return kept
 
     def stage(self, source: Cells, target: Cells, buffers: Buffers, scratch: Bytes) -> Stage:
         """If the rounds are kept, the result can be run any number of times."""
