@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -24,6 +25,11 @@ class Layout:
     offsets: tuple[tuple[int, ...], ...]
     """Per dimension, where each block starts, and then where the last one ends."""
     halo: tuple[tuple[int, int], ...]
+    partial: tuple[int, ...] = ()
+    """The mesh axes over which the blocks are terms that `reduction` has still to combine."""
+    reduction: str = "sum"
+    vacant: tuple[int, ...] = ()
+    """The mesh axes along which only coordinate 0 has blocks. Used within plans only."""
 
     @cached_property
     def shape(self) -> Shape:
@@ -36,13 +42,18 @@ class Layout:
     @cached_property
     def spare_axes(self) -> tuple[int, ...]:
         """The mesh axes that split nothing."""
-        used = {axis for axes in self.axes for axis in axes}
+        used = {axis for axes in self.axes for axis in axes}.union(self.vacant)
         return tuple(a for a, size in enumerate(self.mesh.shape) if size > 1 and a not in used)
 
     @cached_property
     def holders(self) -> NDArray[np.intp]:
         """`holders[block]` are the ranks that hold that block."""
-        return self.mesh._grouped(*self.axes)
+        return self.grouped(*self.axes)
+
+    def grouped(self, *groups: Sequence[int]) -> NDArray[np.intp]:
+        """The ranks that have blocks, with a dimension for each group of axes, and one for the rest."""
+        ranks: NDArray[np.intp] = self.mesh._grouped(self.vacant, *groups)[0]
+        return ranks
 
     @cached_property
     def blocks(self) -> dict[int, tuple[int, ...]]:
@@ -84,7 +95,17 @@ class Layout:
 
     def same_as(self, other: Layout) -> bool:
         """Whether every rank stores the same cells, whatever the meshes are called."""
-        return (self.offsets, self.halo, self.blocks) == (other.offsets, other.halo, other.blocks)
+        mine, theirs = (
+            (each.offsets, each.halo, each.blocks, each.terms) for each in (self, other)
+        )
+        return mine == theirs
+
+    @cached_property
+    def terms(self) -> tuple[str, list[list[int]]] | None:
+        """If partial: the reduction, and for each term the ranks that hold blocks of it."""
+        if not self.partial:
+            return None
+        return self.reduction, np.sort(self.grouped(self.partial)).tolist()
 
     def without_halo(self) -> Layout:
         return replace(self, halo=((0, 0),) * len(self.halo)) if self.has_halo else self
@@ -96,7 +117,7 @@ class Layout:
         """The same blocks on the same ranks in terms of another mesh's axes, if it has such."""
         if mesh == self.mesh:
             return self
-        if mesh._positions.keys() != self.blocks.keys():
+        if self.partial or mesh._positions.keys() != self.blocks.keys():
             return None
         # One step along a mesh axis shows which dimension it splits, and how major it is there.
         ranks = mesh.ranks

@@ -15,6 +15,7 @@ from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape
 from mpishard.layout.cuts import Rule, checked_rule, offsets_by
 from mpishard.layout.mesh import Mesh, Place, checked_rank, describe
+from mpishard.layout.reductions import checked_reduction
 
 ShapeLike: TypeAlias = int | Sequence[int]
 RuleLike: TypeAlias = str | int | Sequence[int]
@@ -34,6 +35,10 @@ class Sharding:
     `cuts` says where blocks end: one rule, or `{dimension: rule}`. For 10 cells over 4 ranks,
     "balanced" gives 3,3,2,2, "ceil" 3,3,3,1, "trailing" 2,2,3,3, the tile size 4 gives 4,4,2,0,
     and the offsets [0, 1, 1, 7, 10] give 1,0,6,3.
+
+    `partial` names mesh axes over which the blocks are only terms, still to be combined by
+    `reduction`: "sum", "product", "max", "min", "average", "bitwise_and", "bitwise_or" or
+    "bitwise_xor".
     """
 
     def __init__(
@@ -42,6 +47,8 @@ class Sharding:
         *axes: str | Sequence[str] | None,
         halo: int | Sequence[int | Sequence[int]] = 0,
         cuts: RuleLike | Mapping[int, RuleLike] = "balanced",
+        partial: str | Sequence[str] = (),
+        reduction: str = "sum",
     ) -> None:
         if not isinstance(mesh, Mesh):
             raise ShardingError(
@@ -52,6 +59,8 @@ class Sharding:
         self._axes = _checked_axes(mesh, axes)
         self._halo = _checked_halo(halo)
         self._cuts = _checked_cuts(cuts, self._axes)
+        self._partial = _checked_partial(mesh, partial, self._axes)
+        self._reduction = reduction if checked_reduction(reduction) and self._partial else "sum"
         self._least_ndim = max(
             len(self._axes),
             0 if isinstance(self._halo, int) else len(self._halo),
@@ -62,6 +71,8 @@ class Sharding:
             _trimmed(self._axes, ()),
             self._halo if isinstance(self._halo, int) else _trimmed(self._halo, (0, 0)) or 0,
             tuple(self._cuts.items()),
+            self._partial,
+            self._reduction,
         )
         self._hash = hash(self._key)
 
@@ -84,6 +95,16 @@ class Sharding:
     def cuts(self) -> dict[int, Rule]:
         """The rule of each dimension that is not cut by "balanced"."""
         return dict(self._cuts)
+
+    @property
+    def partial(self) -> tuple[str, ...]:
+        """The mesh axes over which the blocks still have to be reduced, in the mesh's order."""
+        return self._partial
+
+    @property
+    def reduction(self) -> str:
+        """How the terms of a partial array combine."""
+        return self._reduction
 
     def index(self, shape: ShapeLike, rank: int) -> tuple[slice, ...]:
         """The block that `rank` owns of an array of this shape."""
@@ -138,8 +159,9 @@ class Sharding:
 
     def _options(self) -> dict[str, Any]:
         """The keyword arguments that differ from their defaults."""
-        options = {"halo": self._key[2], "cuts": self._cuts}
-        return {name: value for name, value in options.items() if value}
+        options = {"halo": self._key[2], "cuts": self._cuts, "partial": self._partial}
+        options["reduction"] = self._reduction
+        return {name: value for name, value in options.items() if value and value != "sum"}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sharding) and self._key == other._key
@@ -178,7 +200,7 @@ def default_sharding(mesh: Mesh, shape: Shape) -> Sharding:
 
 @lru_cache(maxsize=256)
 def _layout(key: tuple[Any, ...], shape: Shape) -> Layout:
-    (mesh_shape, mesh_names, ranks), names, halo, cuts = key
+    (mesh_shape, mesh_names, ranks), names, halo, cuts, partial, reduction = key
     mesh = Mesh(mesh_shape, mesh_names, ranks=ranks)  # Without a place, so the cache holds none.
     rules = dict(cuts)
     numbers = [[mesh.names.index(name) for name in entry] for entry in names]
@@ -190,7 +212,9 @@ def _layout(key: tuple[Any, ...], shape: Shape) -> Layout:
     )
     if isinstance(halo, int):
         halo = ((halo, halo),) * len(shape)
-    return Layout(mesh, axes, offsets, halo + ((0, 0),) * (len(shape) - len(halo)))
+    halo += ((0, 0),) * (len(shape) - len(halo))
+    pending = tuple(axis for axis in map(mesh.names.index, partial) if mesh.shape[axis] > 1)
+    return Layout(mesh, axes, offsets, halo, pending, reduction if pending else "sum")
 
 
 def _trimmed(entries: tuple[T, ...], default: T) -> tuple[T, ...]:
@@ -247,6 +271,20 @@ def _mended(mesh: Mesh, axes: tuple[tuple[Any, ...], ...]) -> list[list[str]]:
                 free.remove(mended[-1][-1])
                 unused = [other for other in unused if other in free]
     return mended
+
+
+def _checked_partial(
+    mesh: Mesh, partial: Any, axes: tuple[tuple[str, ...], ...]
+) -> tuple[str, ...]:
+    names = list(partial) if isinstance(partial, tuple | list | set) else [partial]
+    free = [name for name in mesh.names if not any(name in entry for entry in axes)]
+    if any(name not in free or names.count(name) > 1 for name in names):
+        raise ShardingError(
+            f"partial={partial!r} names a mesh axis that is unknown, repeated or splits a dimension "
+            f"in {_call('mesh', axes)}.\nEach mesh axis can be used once. This mesh has "
+            f"{describe(mesh, ', ')}, of which {listing(map(repr, free)) or 'none'} could be partial."
+        )
+    return tuple(name for name in free if name in names)
 
 
 def _checked_halo(halo: Any) -> Halo:

@@ -155,7 +155,7 @@ class Route:
     def _senders(self) -> list[list[list[int]]]:
         """Ranks by source block's number, position along the idle axes, and replica."""
         split = [axis for axes in self.source.axes for axis in axes]
-        senders: list[list[list[int]]] = self.source.mesh._grouped(split, self._idle_axes).tolist()
+        senders: list[list[list[int]]] = self.source.grouped(split, self._idle_axes).tolist()
         return senders
 
     @cached_property
@@ -171,7 +171,7 @@ class Route:
     @cached_property
     def _receivers(self) -> NDArray[np.intp]:
         """Ranks by target block, position along the idle axes, and replica."""
-        return self.target.mesh._grouped(*self.target.axes, self._idle_axes)
+        return self.target.grouped(*self.target.axes, self._idle_axes)
 
 
 def _piece(spans: tuple[Span, ...]) -> Piece:
