@@ -5,8 +5,9 @@ BIN = $(VENV)/bin
 
 .PHONY: demo test bench lint clean
 
+demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-plot
-	$(BIN)/mpishard run -n 4 examples/terrain.py $(if $(FILE),-- "$$FILE")
+	$(BIN)/mpishard run -n 4 examples/terrain.py $(if $(FILE),-- "$$HEIGHTS")
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest

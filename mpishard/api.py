@@ -1,5 +1,6 @@
 """The public names, which `import mpishard` offers."""
 
+from mpishard import collectives
 from mpishard.arrays.array import ShardedArray
 from mpishard.arrays.assembly import from_local
 from mpishard.arrays.creation import empty, full, ones, shard, zeros
@@ -17,6 +18,7 @@ from mpishard.executor.ranks import (
 from mpishard.executor.simulation import simulate
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
+from mpishard.planner.cost import Network
 from mpishard.planner.planning import plan
 from mpishard.planner.schedule import Schedule
 from mpishard.storage.files import load, save
@@ -25,12 +27,14 @@ __all__ = [
     "LaunchError",
     "Mesh",
     "MismatchError",
+    "Network",
     "Schedule",
     "ShardedArray",
     "Sharding",
     "ShardingError",
     "barrier",
     "bcast",
+    "collectives",
     "empty",
     "from_local",
     "full",

@@ -1,7 +1,7 @@
 """The errors that mpishard raises, and the checks of plain arguments that every floor shares."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -48,3 +48,16 @@ def listing(items: Iterable[object], most: int = 8) -> str:
     texts = [str(item) for item in items]
     rest = f", ... ({len(texts)} in all)" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest
+
+
+def numbered(noun: str, numbers: Sequence[int]) -> str:
+    return f"{noun}{'s' * (len(numbers) > 1)} {listing(numbers)}"
+
+
+def who_has_what(findings: Iterable[tuple[int, Any]], noun: str = "rank", most: int = 8) -> str:
+    """A line for each different finding, with the ranks that made it."""
+    ranks: dict[str, list[int]] = {}
+    for rank, finding in findings:
+        ranks.setdefault(str(finding), []).append(rank)
+    lines = [f"  {numbered(noun, having)}: {finding}" for finding, having in ranks.items()]
+    return "\n".join(lines[:most] + ["  ..."] * (len(lines) > most))

@@ -12,6 +12,7 @@ import pytest
 import mpishard as ms
 from mpishard.executor.context import current
 
+ALGORITHMS = ("pipelined", "native")
 RANK_COUNTS = (1, 2, 3, 4, 6)
 
 
@@ -31,7 +32,9 @@ def pytest_generate_tests(metafunc):
     if marker:
         counts = [ms.rank_count()] if on_real_ranks(metafunc.config) else marker.args or RANK_COUNTS
         metafunc.parametrize("ranks", counts, ids=lambda n: f"{n}ranks", indirect=True)
-        metafunc.parametrize("algorithm", ["pipelined", "native"], indirect=True)
+        metafunc.parametrize(
+            "algorithm", marker.kwargs.get("algorithms", ALGORITHMS), indirect=True
+        )
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -63,12 +66,15 @@ def ranks(request):
 @pytest.fixture(autouse=True)
 def algorithm(request, monkeypatch):
     name = getattr(request, "param", None)
-    if name:
+    if name is not None:
         monkeypatch.setenv("MPISHARD_ALGORITHM", name)
         if on_real_ranks(request.config):
             # The setting is read once per communicator, so change it where it is kept.
-            monkeypatch.setattr(current().world, "algorithm", name)
+            monkeypatch.setattr(current().world, "algorithm", name or None)
             current().world._routines.clear()
+            current().world.prepared.clear()
+            for key in list(current().world._subgroups):
+                current().world._evict(key)
     return name
 
 

@@ -4,6 +4,7 @@ RELEASED = """
     LaunchError Mesh MismatchError Schedule ShardedArray Sharding ShardingError barrier bcast empty
     from_local full load make_mesh ones plan print profile rank rank_count save set_default_mesh
     shard simulate zeros
+    Network collectives
 """
 
 

@@ -20,7 +20,7 @@ from mpishard.ops.halo import accumulate_halo_p, start_halo_p, update_halo_p
 from mpishard.ops.movement import gather_p, reshard_p
 from mpishard.planner.boundary import Boundary
 from mpishard.planner.planning import checked_scratch
-from mpishard.planner.schedule import array_text, sharding_text
+from mpishard.planner.printing import array_text, sharding_text
 from mpishard.planner.units import size_text
 
 
@@ -139,22 +139,39 @@ class ShardedArray:
         """The adjoint of `update_halo`: add each ghost cell to the cell that it shows, and zero it."""
         bind(accumulate_halo_p, self._base, boundary=boundary)
 
+    def _refuse(self, *other: object) -> NoReturn:
+        """Python's own answers, by identity and by length, would pass for NumPy's."""
+        raise TypeError(
+            "a sharded array has no truth value, and cannot be compared.\n"
+            "Compare x.local on each rank, or x.gather()."
+        )
+
+    __eq__ = __ne__ = __bool__ = _refuse
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
         return self.shape[0]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if any(self.sharding.axes) or self.mesh.size < self._base.place.size:
+        if (
+            any(self.sharding.axes)
+            or self.sharding.partial
+            or self.mesh.size < self._base.place.size
+        ):
             raise TypeError(
                 f"this array is split by {self.sharding!r}, so no rank has all of it to give to "
                 "NumPy.\nCall x.gather() on all ranks for the whole array, or use x.local for this "
-                "rank's block. To make a new array that is split too, pass like=x or sharding=."
+                "rank's block. For a new array that is split too, call ms.zeros with "
+                "sharding=, in place of like=."
             )
         return np.array(to_host(self.local), dtype, copy=copy)
 
     def __copy__(self, memo: object = None) -> ShardedArray:
-        return self.reshard(self.sharding)
+        duplicate = self.reshard(self.sharding)
+        if self._base.layout.has_halo:
+            duplicate.padded = self.padded
+        return duplicate
 
     __deepcopy__ = __copy__
 

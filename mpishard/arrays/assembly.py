@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpishard.arrays.array import ShardedArray
-from mpishard.errors import MismatchError, ShardingError
-from mpishard.executor.agreement import check_equal, who_has_what
+from mpishard.errors import MismatchError, ShardingError, who_has_what
+from mpishard.executor.agreement import check_equal
 from mpishard.executor.buffers import as_array
 from mpishard.executor.context import place_of, placed_sharding
 from mpishard.layout.box import Shape
@@ -55,6 +55,11 @@ def from_local(
                     f"{as_array(block).shape}.\nPass None or an empty array there."
                 )
             return arguments, None
+        if block is None:
+            raise ShardingError(
+                f"rank {mesh.rank} is in {mesh!r}, but gave from_local None.\n"
+                "Pass an array there, if need be an empty one with the others' dtype."
+            )
         local = as_array(block)
         writable = getattr(local.flags, "writeable", True)  # CuPy has no read-only arrays.
         return arguments, _Found(local.shape, checked_dtype(local.dtype), writable)

@@ -11,14 +11,14 @@ from mpishard.arrays.array import ShardedArray
 from mpishard.errors import ShardingError
 from mpishard.executor.agreement import check_equal
 from mpishard.executor.buffers import as_array
-from mpishard.executor.context import current, place_of, placed_sharding
+from mpishard.executor.context import Place, current, place_of, placed, placed_sharding
 from mpishard.layout.box import Shape
-from mpishard.layout.mesh import Mesh, checked_rank, single
+from mpishard.layout.mesh import checked_rank, single
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape, default_sharding
 from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.ops.creation import empty_p, from_local_p, full_p, zeros_p
 from mpishard.ops.door import bind
-from mpishard.planner.schedule import array_text
+from mpishard.planner.printing import array_text
 
 
 def empty(
@@ -66,7 +66,7 @@ def shard(
     """
     if isinstance(a, ShardedArray):
         return a.reshard(default_sharding(a.mesh, a.shape) if sharding is None else sharding)
-    place = place_of(mesh_for(sharding))
+    place = place_for(sharding)
     whole = None
 
     def describe() -> tuple[Any, ...]:
@@ -95,8 +95,10 @@ def shard(
     return ShardedArray(base).reshard(spec.sharding)
 
 
-def mesh_for(sharding: Sharding | None) -> Mesh:
-    return current().default_mesh if sharding is None else placed_sharding(sharding).mesh
+def place_for(sharding: Any) -> Place:
+    """Where to agree on a call. Without a proper sharding, that is where a wrong one is reported."""
+    mesh = placed(sharding.mesh) if isinstance(sharding, Sharding) else current().default_mesh
+    return place_of(mesh)
 
 
 def new_spec(shape: ShapeLike, dtype: DTypeLike, sharding: Sharding | None) -> ArraySpec:

@@ -5,10 +5,10 @@ one job, which run the same program. Array data never does.
 """
 
 import pickle
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from mpishard.errors import MismatchError, listing
+from mpishard.errors import MismatchError, numbered, who_has_what
 from mpishard.executor.transport import Transport
 
 T = TypeVar("T")
@@ -28,30 +28,20 @@ def agree(transport: Transport, action: Callable[[], T]) -> list[T]:
         return [opened[note][0] for note in notes]
     first = own_error if own_error and notes[failed[0]] == note else opened[notes[failed[0]]][1]
     if len(failed) < len(notes):
-        first.add_note(f"This happened on {_ranks_text(failed)}, and is raised on every rank.")
+        first.add_note(f"This happened on {numbered('rank', failed)}, and is raised on every rank.")
     raise first
 
 
-def check_equal(values: Sequence[T], what: str, show: Callable[[T], Any] = str) -> T:
+def check_equal(
+    values: Sequence[T], what: str, show: Callable[[T], Any] = str, noun: str = "rank"
+) -> T:
     """The value that all ranks have, or an error that says who has what."""
     if any(value != values[0] for value in values):
         raise MismatchError(
-            f"the ranks disagree on {what}:\n{who_has_what(enumerate(map(show, values)))}\n"
+            f"the ranks disagree on {what}:\n{who_has_what(enumerate(map(show, values)), noun)}\n"
             "Every rank must use the same."
         )
     return values[0]
-
-
-def who_has_what(findings: Iterable[tuple[int, Any]], most: int = 8) -> str:
-    ranks: dict[str, list[int]] = {}
-    for rank, finding in findings:
-        ranks.setdefault(str(finding), []).append(rank)
-    lines = [f"  {_ranks_text(having)}: {finding}" for finding, having in ranks.items()]
-    return "\n".join(lines[:most] + ["  ..."] * (len(lines) > most))
-
-
-def _ranks_text(ranks: Sequence[int]) -> str:
-    return f"rank{'s' * (len(ranks) > 1)} {listing(ranks)}"
 
 
 def _portable(error: Exception) -> Exception:

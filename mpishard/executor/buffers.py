@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias
+from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,10 @@ class Cells(Protocol):
     def __getitem__(self, index: Index, /) -> Array: ...
 
 
+class TaskKeeper(Protocol):
+    def forget_tasks(self) -> None: ...
+
+
 class Buffers:
     """Blocks in host memory, and the scratch through which messages are staged."""
 
@@ -31,10 +36,16 @@ class Buffers:
 
     def __init__(self) -> None:
         self._scratch: Bytes = np.empty(0, np.uint8)
+        self.scratch_users: WeakSet[TaskKeeper] = WeakSet()
+        """Those who keep views of the scratch, and must let go when it is outgrown."""
 
     def adopt(self, array: Any) -> Array:
         """The array on this device, copied only if it is elsewhere."""
         return to_host(array)
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        """Whether two arrays may have a cell in common. Interleaved fields do not."""
+        return bool(np.may_share_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
 
     def expose(self, view: Array) -> Bytes | None:
         """The view's own memory, if the transport can use it as it is."""
@@ -50,6 +61,9 @@ class Buffers:
         """At least `size` bytes, shared by all steps that end before the next begins."""
         if self._scratch.size < size:
             self._scratch = self._scratch[:0].copy()  # Freed before its successor is made.
+            for user in list(self.scratch_users):
+                user.forget_tasks()
+            self.scratch_users.clear()
             self._scratch = self.allocate(size)
         return self._scratch
 

@@ -23,23 +23,34 @@ _MOST_SUBGROUPS = 32  # MPICH dies at about 2,000 live communicators.
 
 
 class Communicator:
-    """Made by all of its ranks together."""
-
-    def __init__(self, transport: Transport, comm: Any, observers: list[Observer]) -> None:
+    def __init__(
+        self,
+        transport: Transport,
+        comm: Any,
+        observers: list[Observer],
+        algorithm: str | None,
+        neighbours: Mapping[int, int],
+    ) -> None:
         self._transport: Transport | None = transport
         self.rank, self.size = transport.rank, transport.size
         self.comm = comm
         """The user's mpi4py communicator, of which the transport has a duplicate."""
-        self.observers = observers
+        self.observers, self.algorithm, self.neighbours = observers, algorithm, neighbours
         self.places: dict[str, Place] = {}
         self.in_flight: set[object] = set()
+        self.prepared: dict[Hashable, Any] = {}
+        """A shortcut to routines, for calls so short that keeping them in order of use would show."""
         self._routines: OrderedDict[Hashable, Any] = OrderedDict()
-        self._subgroups: OrderedDict[Hashable, Transport | None] = OrderedDict()
+        self._subgroups: dict[Hashable, Communicator | None] = {}
+
+    @classmethod
+    def opened(cls, transport: Transport, comm: Any, observers: list[Observer]) -> Communicator:
+        """Called by all of the transport's ranks together."""
         settings = check_equal(
             agree(transport, Settings.from_environment), "the MPISHARD_ environment variables"
         )
-        self.algorithm = settings.algorithm
-        self.neighbours: Mapping[int, int] = transport.neighbours() if settings.single_copy else {}
+        neighbours = transport.neighbours() if settings.single_copy else {}
+        return cls(transport, comm, observers, settings.algorithm, neighbours)
 
     @property
     def transport(self) -> Transport:
@@ -69,31 +80,48 @@ class Communicator:
         routines.move_to_end(key)
         return routine
 
+    def prepare(self, key: Hashable, routine: Any) -> None:
+        if len(self.prepared) == _MOST_ROUTINES:
+            self.prepared.clear()
+        self.prepared[key] = routine
+
     def members(self, mesh: Mesh, axes: tuple[int, ...]) -> list[int] | None:
         """The ranks that differ from this one only along `axes`, in the order of those axes."""
         groups = mesh._grouped(axes).T
         mine: list[list[int]] = groups[(groups == self.rank).any(axis=1)].tolist()
         return mine[0] if mine else None
 
-    def subgroup(self, mesh: Mesh, axes: tuple[int, ...]) -> Transport | None:
-        """A transport among `members`. Called by all ranks, so all make and evict in step."""
-        key, transport = (mesh, axes), self.transport
+    def subgroup(self, mesh: Mesh, axes: tuple[int, ...]) -> Communicator | None:
+        """The communicator of `members`. Called by all ranks, so all make and evict them in step."""
+        key = mesh, axes
         if key not in self._subgroups:
+            members = self.members(mesh, axes)
+            group = self if members == list(range(self.size)) else self._split(members)
             if len(self._subgroups) == _MOST_SUBGROUPS:
-                _free(self._subgroups.popitem(last=False)[1])
-            self._subgroups[key] = transport.split(self.members(mesh, axes))
-        self._subgroups.move_to_end(key)
+                self._evict(next(iter(self._subgroups)))
+            self._subgroups[key] = group
         return self._subgroups[key]
 
     def close(self) -> None:
-        for transport in (*self._subgroups.values(), self._transport):
-            _free(transport)
-        self._subgroups.clear()
+        for key in list(self._subgroups):
+            self._evict(key)
+        self.transport.free()
         self._routines.clear()
+        self.prepared.clear()
         self.places.clear()
         self._transport = None
 
+    def _split(self, members: list[int] | None) -> Communicator | None:
+        transport = self.transport.split(members)
+        if transport is None or members is None:
+            return None
+        near = {
+            i: self.neighbours[rank] for i, rank in enumerate(members) if rank in self.neighbours
+        }
+        return Communicator(transport, None, self.observers, self.algorithm, near)
 
-def _free(transport: Transport | None) -> None:
-    if transport is not None:
-        transport.free()
+    def _evict(self, key: Hashable) -> None:
+        group = self._subgroups.pop(key)
+        if group is not None and group is not self:
+            group.close()
+            self.prepared.clear()

@@ -93,7 +93,7 @@ class Context:
 
     def _make_world(self) -> Communicator:
         if self._simulated is not None:
-            return Communicator(self._simulated, None, self.observers)
+            return Communicator.opened(self._simulated, None, self.observers)
         from mpishard.executor.mpi import WORLD
 
         return self._attached(WORLD)
@@ -108,7 +108,7 @@ class Context:
 
         return attached(
             comm,
-            lambda transport: Communicator(transport, comm, self.observers),
+            lambda transport: Communicator.opened(transport, comm, self.observers),
             Communicator.close,
         )
 

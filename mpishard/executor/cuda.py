@@ -35,6 +35,9 @@ class CudaBuffers(Buffers):
         adopted: Array = self.xp.asarray(array, blocking=True)  # The host memory may be reused.
         return adopted
 
+    def overlap(self, a: Array, b: Array) -> bool:
+        return bool(self.xp.may_share_memory(a, b))
+
     def expose(self, view: Array) -> None:
         return None
 

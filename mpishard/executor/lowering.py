@@ -28,7 +28,9 @@ class Lowering:
     in_place = True
     """Whether the transport may use a block's own memory."""
 
-    def __init__(self, step: Step, part: Part, communicator: Communicator, adds: bool) -> None:
+    def __init__(
+        self, step: Step, part: Part, communicator: Communicator, adds: bool = False
+    ) -> None:
         self.op, self.dtype, self.communicator, self.adds = step.op, step.dtype, communicator, adds
         self.scratch_bytes = step.scratch_bytes
         self.bytes_received = sum(m.cells for m in part.receives) * step.dtype.itemsize

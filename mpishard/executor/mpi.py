@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
+
+from numpy.typing import NDArray
 
 from mpishard.errors import ShardingError
 from mpishard.executor import peer_memory
@@ -17,6 +22,27 @@ from mpi4py import MPI  # noqa: E402
 
 T = TypeVar("T")
 WORLD = MPI.COMM_WORLD
+
+_OPERATIONS = {
+    "add": MPI.SUM,
+    "multiply": MPI.PROD,
+    "maximum": MPI.MAX,
+    "minimum": MPI.MIN,
+    "bitwise_and": MPI.BAND,
+    "bitwise_or": MPI.BOR,
+    "bitwise_xor": MPI.BXOR,
+}
+
+_unfinished_sends: deque[tuple[MPI.Request, Bytes]] = deque()
+
+
+@atexit.register
+def _hand_over_unfinished_sends() -> None:
+    """MPI_Finalize delivers them. Waiting here instead would hang on one that nobody receives."""
+    for request, data in _unfinished_sends if not MPI.Is_finalized() else ():
+        if not request.Test():
+            request.Free()
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(data))  # Python ends before MPI does.
 
 
 class MPITransport:
@@ -51,6 +77,19 @@ class MPITransport:
 
     def bcast(self, data: Bytes, root: int) -> None:
         self._comm.Bcast(data, root)
+
+    def reduce(
+        self, data: NDArray[Any], into: NDArray[Any], ufunc: str, counts: Sequence[int] | None
+    ) -> None:
+        if counts is None:
+            self._comm.Allreduce(data, into, _OPERATIONS[ufunc])
+        else:
+            self._comm.Reduce_scatter(data, into, counts, _OPERATIONS[ufunc])
+
+    def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
+        while _unfinished_sends and _unfinished_sends[0][0].Test():
+            _unfinished_sends.popleft()
+        _unfinished_sends.append((self._comm.Isend(data, peer, tag), data))
 
     def share(self, note: bytes) -> list[bytes]:
         return self._comm.allgather(note)

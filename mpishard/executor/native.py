@@ -18,7 +18,9 @@ from mpishard.planner.steps import Step
 class Sendrecv(Lowering):
     """For steps in which a rank has few peers: halos, permutations and irregular exchanges."""
 
-    def __init__(self, step: Step, part: Part, communicator: Communicator, adds: bool) -> None:
+    def __init__(
+        self, step: Step, part: Part, communicator: Communicator, adds: bool = False
+    ) -> None:
         super().__init__(step, part, communicator, adds)
         self._part, self._limits = part, Limits(chunk_for(step), self.scratch_bytes // 2, width=1)
 
@@ -42,7 +44,9 @@ class GroupCall(Lowering):
 
     in_place = False
 
-    def __init__(self, step: Step, part: Part, communicator: Communicator, adds: bool) -> None:
+    def __init__(
+        self, step: Step, part: Part, communicator: Communicator, adds: bool = False
+    ) -> None:
         super().__init__(step, part, communicator, adds)
         assert step.collective is not None
         self._collective = collective = step.collective
@@ -50,14 +54,15 @@ class GroupCall(Lowering):
         rank = communicator.rank
         outgoing = {m.peer: m.pieces for m in part.sends} | {rank: part.keeps}
         incoming = {m.peer: m.pieces for m in part.receives} | {rank: part.keeps}
-        receivers = self._members if collective.name == "alltoall" else [rank]
+        receivers = self._members if collective.name in ("alltoall", "reduce_scatter") else [rank]
         senders = [collective.root] if collective.name == "bcast" else self._members
         self._sources = [[piece.source for piece in outgoing.get(peer, ())] for peer in receivers]
         self._targets = [[piece.target for piece in incoming.get(peer, ())] for peer in senders]
+        self._largest = collective.largest
         self._chunk = self.scratch_bytes // (2 * collective.group_size * step.dtype.itemsize)
 
     def rounds(self) -> Iterator[Round]:
-        for first in range(0, self._collective.largest if self._members else 0, self._chunk):
+        for first in range(0, self._largest if self._members else 0, self._chunk):
             cells = range(first, first + self._chunk)
             sends = self._end_to_end(self._sources, cells, 0)
             yield Round(sends, self._end_to_end(self._targets, cells, sends[-1].room.stop))
@@ -69,7 +74,7 @@ class GroupCall(Lowering):
         for current in stage.rounds:
             for view, wire in current.packs:
                 stage.buffers.pack(view, wire)
-            self._call(group, current, stage.scratch)
+            self._call(group.transport, current, stage.scratch)
             self.unpack(current.unpacks, stage.buffers)
 
     def _call(self, group: Transport, current: StagedRound, scratch: Bytes) -> None:

@@ -37,10 +37,14 @@ class _PointToPoint(Lowering):
 
 
 class Pipelined(_PointToPoint):
-    def __init__(self, step: Step, part: Part, communicator: Communicator, adds: bool) -> None:
+    reads_neighbours = True
+
+    def __init__(
+        self, step: Step, part: Part, communicator: Communicator, adds: bool = False
+    ) -> None:
         super().__init__(step, part, communicator, adds)
         size = step.dtype.itemsize
-        neighbours = {} if adds else communicator.neighbours
+        neighbours = communicator.neighbours if self.reads_neighbours and not adds else {}
         self._near_sends, self._far_sends = _near_and_far(part.sends, size, neighbours)
         self._near_receives, self._far_receives = _near_and_far(part.receives, size, neighbours)
         at_once = sum(message.cells for message in part.sends + part.receives) * size
@@ -92,7 +96,9 @@ class Posted(_PointToPoint):
 
     in_place = False  # The user may write the block, and read its ghost cells, meanwhile.
 
-    def __init__(self, step: Step, part: Part, communicator: Communicator, adds: bool) -> None:
+    def __init__(
+        self, step: Step, part: Part, communicator: Communicator, adds: bool = False
+    ) -> None:
         super().__init__(step, part, communicator, adds)
         self._part = part
         self.scratch_bytes = sum(m.cells for m in part.sends + part.receives) * self.dtype.itemsize

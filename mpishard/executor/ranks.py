@@ -59,9 +59,13 @@ def make_mesh(
     ranks to use, in mesh order; any others get empty blocks. `device` is "cpu" or "cuda".
     """
     place = current().place(comm, device)
-    listed = None if ranks is None else rank_list(ranks)
-    count = place.size if listed is None else len(listed)
-    return Mesh(filled_in(shape, count), names, ranks=listed)._at(place)
+
+    def described() -> Mesh:
+        listed = None if ranks is None else rank_list(ranks)
+        count = place.size if listed is None else len(listed)
+        return Mesh(filled_in(shape, count), names, ranks=listed)._at(place)
+
+    return check_equal(place.communicator.agree(described), "the mesh")._at(place)
 
 
 def set_default_mesh(mesh: Mesh) -> None:

@@ -1,6 +1,6 @@
 """Orders a rank's point-to-point parcels into rounds that fit the scratch.
 
-All ranks take their parcels in one order: by strip, by the message's turn, and then by position in
+All ranks take their parcels in one order, given by the strip, the message's turn, and the position in
 the message. So the first unfinished parcel of the whole job is always posted at both of its ends,
 however each rank groups its own into rounds, and no rank needs to know of any but its own.
 """
@@ -35,6 +35,19 @@ class Limits(NamedTuple):
     """The parcels that a round sends or receives."""
     strips: bool = False
     """Whether thin boxes go in strips, a round for each. Such rounds do not overlap."""
+    chunks_first: bool = False
+    """Whether every message's first parcel goes before any message's second."""
+
+
+class _End(NamedTuple):
+    """This rank's end of a message, or of one strip of it."""
+
+    peer: int
+    boxes: list[Box]
+    cells: range
+
+
+_NOBODY = _End(-1, [], range(0))
 
 
 def chunk_for(step: Step) -> int:
@@ -44,43 +57,51 @@ def chunk_for(step: Step) -> int:
 def rounds(
     sends: Sequence[Message], receives: Sequence[Message], itemsize: int, limits: Limits
 ) -> Iterator[Round]:
-    chunk, room, width, strips = limits
-    outgoing = _slots(sends, 0, itemsize, strips)
-    incoming = _slots(receives, 1, itemsize, strips)
+    chunk, room, width, strips, chunks_first = limits
+    outgoing, incoming = _slots(sends, 0, itemsize, strips), _slots(receives, 1, itemsize, strips)
+    slots = sorted(outgoing.keys() | incoming.keys())
+    ends = [(outgoing.get(slot, _NOBODY), incoming.get(slot, _NOBODY)) for slot in slots]
+    firsts = [range(0, max(len(out.cells), len(into.cells)), chunk) for out, into in ends]
+    order = ((i, first) for i, each in enumerate(firsts) for first in each)
+    if chunks_first:
+        longest = max(firsts, key=len, default=range(0))
+        order = ((i, first) for first in longest for i, each in enumerate(firsts) if first in each)
+
     current, base, used, count, strip = Round([], []), 0, 0, 0, 0
-    for slot in sorted(outgoing.keys() | incoming.keys()):
-        (receiver, sources), (sender, targets) = (
-            side.get(slot, (-1, [])) for side in (outgoing, incoming)
-        )
-        sent, received = range(sum(map(size_of, sources))), range(sum(map(size_of, targets)))
-        for first in range(0, max(len(sent), len(received)), chunk):
-            going, coming = sent[first : first + chunk], received[first : first + chunk]
-            size = (len(going) + len(coming)) * itemsize
-            if count == width or used + size > room or slot[0] != strip:
-                yield current
-                current, used, count, strip = Round([], []), 0, 0, slot[0]
-                base = 0 if strips else room - base
-            if going:
-                current.sends.append(parcel(receiver, sources, going, itemsize, base + used))
-                used += len(going) * itemsize
-            if coming:
-                current.receives.append(parcel(sender, targets, coming, itemsize, base + used))
-                used += len(coming) * itemsize
-            count += 1
+    for i, first in order:
+        going, coming = (end.cells[first : first + chunk] for end in ends[i])
+        if (
+            count == width
+            or used + (len(going) + len(coming)) * itemsize > room
+            or slots[i][0] != strip
+        ):
+            yield current
+            current, used, count, strip = Round([], []), 0, 0, slots[i][0]
+            base = 0 if strips else room - base
+        for parcels, end, cells in zip(current, ends[i], (going, coming)):
+            if cells:
+                parcels.append(parcel(end.peer, end.boxes, cells, itemsize, base + used))
+                used += len(cells) * itemsize
+        count += 1
     if count:
         yield current
 
 
 def _slots(
-    messages: Sequence[Message], end: int, itemsize: int, strips: bool
-) -> dict[tuple[int, int], tuple[int, list[Box]]]:
-    """For each strip and turn, the peer, and the boxes at one `end` of the pieces."""
-    slots: dict[tuple[int, int], tuple[int, list[Box]]] = {}
+    messages: Sequence[Message], side: int, itemsize: int, strips: bool
+) -> dict[tuple[int, int], _End]:
+    """One `side` of the messages' pieces, by strip and turn."""
+    boxes: dict[tuple[int, int, int], list[Box]] = {}
     for peer, turn, pieces in messages:
         for piece in pieces:
-            for strip, box in enumerate(_strips(piece[end], itemsize) if strips else [piece[end]]):
-                slots.setdefault((strip, turn), (peer, []))[1].append(box)
-    return slots
+            for strip, box in enumerate(
+                _strips(piece[side], itemsize) if strips else [piece[side]]
+            ):
+                boxes.setdefault((strip, turn, peer), []).append(box)
+    return {
+        (strip, turn): _End(peer, each, range(sum(map(size_of, each))))
+        for (strip, turn, peer), each in boxes.items()
+    }
 
 
 def _strips(box: Box, itemsize: int) -> list[Box]:

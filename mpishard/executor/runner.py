@@ -1,42 +1,27 @@
-"""Chooses a step's lowering, and runs it. Every step passes through `_observed`."""
+"""Runs lowered steps. Every one passes through `observed`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 from time import perf_counter
-from typing import Any
+from typing import Protocol, TypeVar
 
 from mpishard.executor.buffers import Buffers, Cells
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.events import Event
 from mpishard.executor.lowering import Lowering
-from mpishard.executor.native import GroupCall, Sendrecv
-from mpishard.executor.pipelined import Pipelined, Posted
+from mpishard.executor.pipelined import Posted
 from mpishard.executor.sites import user_site
-from mpishard.executor.stage import Stage
-from mpishard.planner.parts import Part
-from mpishard.planner.steps import Step
 
-# MPI's collectives take log(n) messages for small pieces, where point to point takes n.
-_LARGE_GROUP = 8
-_SMALL_PIECE = 16 << 10
+A = TypeVar("A")
+T = TypeVar("T")
 
 
-def lower(step: Step, communicator: Communicator, adjoint: bool = False) -> Lowering:
-    """This rank's part in a step. The adjoint sends each cell back, and adds it to its source."""
-    part = _part(step, communicator)
-    kind: type[Lowering] = Pipelined
-    if _runs_natively(step, communicator.algorithm) and step.scratch_bytes:
-        kind = GroupCall if step.collective else Sendrecv
-    lowering = kind(step, part.reversed() if adjoint else part, communicator, adjoint)
-    if adjoint:
-        lowering.op = "accumulate_halo"
-    return lowering
-
-
-def lower_posted(step: Step, communicator: Communicator) -> Posted:
-    return Posted(step, _part(step, communicator), communicator, False)
+class Observable(Protocol):
+    op: str
+    bytes_received: int
+    communicator: Communicator
 
 
 class Task:
@@ -55,7 +40,7 @@ class Task:
         return self.lowering.kept_rounds is not None
 
     def run(self) -> None:
-        _observed(self.lowering, self.lowering.run, self.stage)
+        observed(self.lowering, self.lowering.run, self.stage)
 
 
 class Exchange:
@@ -73,30 +58,19 @@ class Exchange:
         """Return once the ghost cells are filled. Calling it again does nothing."""
         task = self._task
         if task is not None:
-            _observed(task.lowering, self._finish, task.stage)
+            observed(task.lowering, self._finish, task.stage)
             task.lowering.communicator.in_flight.remove(self)
             self._task = None
 
 
-def _observed(lowering: Lowering, action: Callable[[Stage], Any], stage: Stage) -> None:
-    observers = lowering.communicator.observers
+def observed(step: Observable, action: Callable[[A], T], argument: A) -> T:
+    """`action(argument)`, recorded with its time and the user's line if anybody is looking."""
+    observers = step.communicator.observers
     if not observers:
-        action(stage)
-        return
+        return action(argument)
     start = perf_counter()
-    action(stage)
-    event = Event(lowering.op, lowering.bytes_received, perf_counter() - start, user_site(), start)
+    result = action(argument)
+    event = Event(step.op, step.bytes_received, perf_counter() - start, user_site(), start)
     for observe in observers:
         observe(event)
-
-
-def _part(step: Step, communicator: Communicator) -> Part:
-    return step.part(communicator.rank) if step.dtype.itemsize else Part()
-
-
-def _runs_natively(step: Step, forced: str | None) -> bool:
-    """Decided from facts that are equal on all ranks, so that all decide alike."""
-    if forced or step.collective is None:
-        return forced == "native"
-    small = step.collective.largest * step.dtype.itemsize <= _SMALL_PIECE
-    return step.collective.group_size > _LARGE_GROUP and (small or step.collective.name == "bcast")
+    return result

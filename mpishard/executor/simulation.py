@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from mpishard.errors import MismatchError, whole_number
-from mpishard.executor.agreement import who_has_what
+from mpishard.errors import MismatchError, numbered, who_has_what, whole_number
 from mpishard.executor.context import Context, simulated
 from mpishard.executor.threads import Stranded, Switchboard, ThreadTransport
 
@@ -55,5 +54,10 @@ def simulate(fn: Callable[[], T], ranks: int) -> list[T]:
         raise MismatchError(
             f"deadlock: no rank can go on.\n{who_has_what(states)}\n"
             "Every rank must make the same calls, with the same arguments, in the same order."
+        )
+    if board.unanswered():
+        raise MismatchError(
+            f"{numbered('rank', board.unanswered())} began an exchange that the others never joined."
+            "\nEvery rank must call start_halo, and every send needs its recv."
         )
     return [results[rank] for rank in range(count)]

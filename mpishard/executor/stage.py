@@ -21,17 +21,30 @@ class StagedRound(NamedTuple):
     """The memory of each parcel that goes out, and its peer."""
     inboxes: list[tuple[Bytes, int]]
     packs: Pairs
-    unpacks: Pairs
+    unpacks: list[Any]
+    """What the lowering's `unpack` is to do once all has arrived."""
 
 
 class Stage:
     """The blocks and the scratch that a step runs on."""
 
-    __slots__ = ("buffers", "dtype", "echoes", "keeps", "rounds", "scratch", "source", "target")
+    __slots__ = (
+        "buffers",
+        "dtype",
+        "echoes",
+        "extra",
+        "keeps",
+        "rounds",
+        "scratch",
+        "source",
+        "target",
+    )
 
     keeps: Pairs
     echoes: Pairs
     rounds: Iterable[StagedRound]
+    extra: Any
+    """What a lowering of another shape has tied to these blocks."""
 
     def __init__(
         self, source: Cells, target: Cells, dtype: np.dtype[Any], buffers: Buffers, scratch: Bytes
@@ -41,11 +54,11 @@ class Stage:
 
     def staged(self, current: Round, send_in_place: bool, receive_in_place: bool) -> StagedRound:
         """In place, a parcel that is contiguous in its block travels without being copied."""
-        outboxes, packs = self._locate(current.sends, self.source, send_in_place)
-        inboxes, unpacks = self._locate(current.receives, self.target, receive_in_place)
+        outboxes, packs = self.locate(current.sends, self.source, send_in_place)
+        inboxes, unpacks = self.locate(current.receives, self.target, receive_in_place)
         return StagedRound(outboxes, inboxes, packs, [(wire, view) for view, wire in unpacks])
 
-    def _locate(
+    def locate(
         self, parcels: Sequence[Parcel], block: Cells, in_place: bool
     ) -> tuple[list[tuple[Bytes, int]], Pairs]:
         memory: list[tuple[Bytes, int]] = []

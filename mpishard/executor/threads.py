@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from mpishard.errors import MismatchError
 from mpishard.executor.sites import user_site
 from mpishard.executor.transport import Bytes
@@ -75,6 +78,9 @@ class Switchboard:
             self._running.remove(rank)
             self._check_progress()
 
+    def unanswered(self) -> list[int]:
+        return sorted({post.rank for queue in self._unmatched.values() for post in queue})
+
     def _check_progress(self) -> None:
         if self._running and not self.stuck and self._running <= self._waiting.keys():
             self.stuck = {rank: site for rank, (_, site) in self._waiting.items()}
@@ -135,6 +141,18 @@ class ThreadTransport:
             )
         else:
             self.wait([self.irecv(data, root, "bcast")])
+
+    def reduce(
+        self, data: NDArray[Any], into: NDArray[Any], ufunc: str, counts: Sequence[int] | None
+    ) -> None:
+        terms = np.empty((self.size, into.size), into.dtype)
+        parts = [data] * self.size if counts is None else self._parts(data, counts)
+        self._swap(parts, list(terms), ufunc)
+        with np.errstate(all="ignore"):
+            getattr(np, ufunc).reduce(terms, 0, into.dtype, into)
+
+    def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
+        self.isend(data, peer, tag)
 
     def share(self, note: bytes) -> list[bytes]:
         # Through rank 0, so that hundreds of threads do not make a square of messages.

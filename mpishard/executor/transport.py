@@ -38,6 +38,14 @@ class Transport(Protocol):
 
     def bcast(self, data: Bytes, root: int) -> None: ...
 
+    def reduce(
+        self, data: NDArray[Any], into: NDArray[Any], ufunc: str, counts: Sequence[int] | None
+    ) -> None:
+        """Allreduce; or, given the cells for each rank, Reduce_scatter. `ufunc` is NumPy's name."""
+
+    def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
+        """Returns at once, and keeps `data` until it has been delivered."""
+
     def share(self, note: bytes) -> list[bytes]:
         """Every rank's note, on every rank: the one call by which sizes and errors are agreed."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
+from itertools import pairwise, product
 from math import prod
 
 import numpy as np
@@ -34,6 +34,10 @@ class Layout:
     @cached_property
     def shape(self) -> Shape:
         return tuple(offsets[-1] for offsets in self.offsets)
+
+    @cached_property
+    def largest_block(self) -> int:
+        return prod(max(b - a for a, b in pairwise(offsets)) for offsets in self.offsets)
 
     @cached_property
     def has_halo(self) -> bool:
@@ -109,6 +113,10 @@ class Layout:
 
     def without_halo(self) -> Layout:
         return replace(self, halo=((0, 0),) * len(self.halo)) if self.has_halo else self
+
+    def complete(self) -> Layout:
+        """The same blocks, taken as values rather than as terms."""
+        return replace(self, partial=(), reduction="sum") if self.partial else self
 
     def transposed(self) -> Layout:
         return replace(self, axes=self.axes[::-1], offsets=self.offsets[::-1], halo=self.halo[::-1])

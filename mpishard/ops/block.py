@@ -9,6 +9,7 @@ from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Array
 from mpishard.executor.context import place_of
 from mpishard.executor.runner import Exchange, Task
+from mpishard.layout.reductions import identity
 from mpishard.layout.spec import ArraySpec
 
 _MOST_TASKS = 4
@@ -43,6 +44,17 @@ class Block:
         self.exchange: Exchange | None = None
         self._tasks: dict[Hashable, tuple[Task, object]] = {}
 
+    def fill_identity(self, axes: tuple[int, ...]) -> None:
+        """Leave the value to coordinate 0 along these partial axes, by making other terms neutral."""
+        mesh, reduction = self.spec.sharding.mesh, self.layout.reduction
+        if (
+            axes
+            and reduction != "average"
+            and (coords := mesh.coords)
+            and any(coords[a] for a in axes)
+        ):
+            self.padded[...] = self.place.buffers.adopt(identity(reduction, self.spec.dtype))
+
     def recall(self, source: Block, how: Hashable) -> Task | None:
         """The task that last wrote this block from `source` in this way, ready to run again."""
         entry = self._tasks.get((id(source), how))
@@ -53,7 +65,11 @@ class Block:
         if task.repeatable and len(self._tasks) < _MOST_TASKS:
             key, me = (id(source), how), ref(self)
             self._tasks[key] = task, ref(source, lambda _: _forget(me(), key))
+            self.place.buffers.scratch_users.add(self)
         return task
+
+    def forget_tasks(self) -> None:
+        self._tasks.clear()
 
     def before_write(self) -> None:
         if not self.writable:
@@ -68,4 +84,4 @@ class Block:
 
 def _forget(block: Block | None, key: Hashable) -> None:
     if block is not None:
-        del block._tasks[key]
+        block._tasks.pop(key, None)

@@ -5,6 +5,7 @@ from typing import Any
 from mpishard.executor.buffers import Array
 from mpishard.executor.context import place_of
 from mpishard.layout.box import index_of
+from mpishard.layout.reductions import check_reducible
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.block import Block
 from mpishard.ops.door import primitive
@@ -13,6 +14,8 @@ from mpishard.ops.door import primitive
 def given(*operands: Any, spec: ArraySpec, **parameters: Any) -> ArraySpec:
     """The rule of a primitive that is told what to make."""
     spec.layout  # noqa: B018  # Raises if the sharding does not fit the shape.
+    if spec.sharding.partial:
+        check_reducible(spec.sharding.reduction, spec.dtype)
     return spec
 
 
@@ -24,9 +27,11 @@ def empty_p(result: ArraySpec, *, spec: ArraySpec) -> Block:
 @primitive("zeros", given)
 def zeros_p(result: ArraySpec, *, spec: ArraySpec) -> Block:
     place = place_of(result.sharding.mesh)
-    return Block(
+    block = Block(
         result, place.buffers.xp.zeros(result.layout.padded_shape(place.rank), result.dtype)
     )
+    block.fill_identity(block.layout.partial)
+    return block
 
 
 @primitive("full", given)
@@ -37,6 +42,7 @@ def full_p(result: ArraySpec, value: Array, *, spec: ArraySpec) -> Block:
         box = block.layout.box(block.place.rank)[len(result.shape) - value.ndim :]
         needed = tuple(range(1) if n == 1 else cells for n, cells in zip(value.shape, box))
         block.local[...] = block.place.buffers.adopt(value[index_of(needed)])
+    block.fill_identity(block.layout.partial)
     return block
 
 

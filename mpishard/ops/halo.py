@@ -8,8 +8,9 @@ import numpy as np
 
 from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Array
+from mpishard.executor.choice import lower, lower_adjoint, lower_posted
 from mpishard.executor.lowering import Lowering
-from mpishard.executor.runner import Exchange, Task, lower, lower_posted
+from mpishard.executor.runner import Exchange, Task
 from mpishard.layout.box import Index, index_of
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.block import Block
@@ -25,7 +26,12 @@ class _Routine(NamedTuple):
     fills: list[Index]
 
 
-def _same(x: Block, **parameters: Any) -> ArraySpec:
+def _complete(x: Block, **parameters: Any) -> ArraySpec:
+    if x.spec.sharding.partial:
+        raise ShardingError(
+            f"this array is partial over {x.spec.sharding.partial}, so it cannot be written.\n"
+            "Reshard it to a sharding without partial= first."
+        )
     return x.spec
 
 
@@ -35,17 +41,17 @@ def _summable(x: Block, *, boundary: Boundary) -> ArraySpec:
             f"accumulate_halo adds cells, but this array has dtype {x.spec.dtype}.\n"
             "Use it on an array of numbers."
         )
-    return x.spec
+    return _complete(x)
 
 
-@primitive("update_halo", _same)
+@primitive("update_halo", _complete)
 def update_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> None:
     task = _prepared(x, "update", boundary, value)
     if x.layout.has_halo:
         task.run()
 
 
-@primitive("start_halo", _same)
+@primitive("start_halo", _complete)
 def start_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> Exchange:
     x.exchange = Exchange(_prepared(x, "start", boundary, value))
     return x.exchange
@@ -88,8 +94,8 @@ def _lowered(x: Block, kind: str, boundary: Boundary) -> _Routine:
     communicator, layout, adjoint = x.place.communicator, x.layout, kind == "accumulate"
     modes = modes_for(boundary, layout)
     step = halo_step(layout, x.spec.dtype, modes)
-    lowering = (
-        lower_posted(step, communicator) if kind == "start" else lower(step, communicator, adjoint)
+    lowering = {"update": lower, "start": lower_posted, "accumulate": lower_adjoint}[kind](
+        step, communicator
     )
     boxes = (ghost_boxes if adjoint else constant_boxes)(layout, modes, communicator.rank)
     fills = list(map(index_of, boxes)) if communicator.rank in layout.blocks else []

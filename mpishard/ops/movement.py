@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Array, to_host
+from mpishard.executor.choice import lower
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import placed_sharding
 from mpishard.executor.lowering import Lowering
-from mpishard.executor.runner import Task, lower
+from mpishard.executor.runner import Task
 from mpishard.layout.mesh import checked_rank, line, single
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.block import Block
 from mpishard.ops.door import primitive
+from mpishard.planner.goal import goal_of
 from mpishard.planner.planning import plan
-from mpishard.planner.schedule import array_text
+from mpishard.planner.printing import array_text
 
 
 def _reshard_rule(
@@ -41,21 +43,22 @@ def reshard_p(
             task.run()
             return out
     communicator = x.place.communicator
-    move, halo = communicator.routine(
+    move, halo, vacant = communicator.routine(
         (x.spec, sharding, max_scratch), _lowered, x.spec, result, max_scratch, communicator
     )
     source, target = x.local, out or Block(result)
     buffers = target.place.buffers
     if buffers is not x.place.buffers:
         source = buffers.adopt(source)
-    elif out and buffers.xp.may_share_memory(source, out.padded):  # from_local can wrap it twice.
+    elif out and buffers.overlap(source, out.padded):  # from_local can wrap it twice.
         source = source.copy()
+    target.fill_identity(vacant)
     if move is not None:
         task = Task(move, buffers, source, target.local)
         task.run()
-        if out and source is x.local and halo is None:
+        if out and source is x.local and halo is None and not vacant:
             out.remember(x, max_scratch, task)
-    elif source.size:
+    elif source.size and target.local.size:
         target.local[...] = source
     if halo is not None:
         Task(halo, buffers, target.local, target.padded).run()
@@ -76,11 +79,11 @@ def gather_p(result: ArraySpec, x: Block, *, root: int | None) -> Array | None:
 
 def _lowered(
     source: ArraySpec, target: ArraySpec, max_scratch: int | None, communicator: Communicator
-) -> tuple[Lowering | None, Lowering | None]:
-    """The step that moves the blocks, and the one that fills their ghost cells."""
+) -> tuple[Lowering | None, Lowering | None, tuple[int, ...]]:
+    """The step that moves blocks, the one that fills ghost cells, and the newly partial axes."""
     schedule = plan(*source, target.sharding, max_scratch=max_scratch)
     steps = {step.op == "update_halo": lower(step, communicator) for step in schedule.steps}
-    return steps.get(False), steps.get(True)
+    return steps.get(False), steps.get(True), goal_of(source.layout, target.layout)[1].vacant
 
 
 def _check_out(x: Block, out: Block, result: ArraySpec) -> None:

@@ -3,11 +3,43 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 
+import numpy as np
+
+from mpishard.errors import ShardingError, whole_number
+from mpishard.planner.reduce import Reduce
+from mpishard.planner.route import Route
 from mpishard.planner.steps import Move
 
-LATENCY = 2e-6
-BANDWIDTH = 10e9
+
+@dataclass(frozen=True)
+class Network:
+    """The machine that times are estimated for, in seconds and in bytes per second for one rank.
+
+    `latency` and `bandwidth` hold between nodes, and the two `node_` figures within one. Ranks fill
+    the nodes in order, `ranks_per_node` at a time.
+    """
+
+    latency: float = 2e-6
+    bandwidth: float = 10e9
+    ranks_per_node: int = 1
+    node_latency: float = 0.5e-6
+    node_bandwidth: float = 20e9
+
+    def __post_init__(self) -> None:
+        whole_number(self.ranks_per_node, "ranks_per_node", least=1)
+        latencies, bandwidths = (
+            (self.latency, self.node_latency),
+            (self.bandwidth, self.node_bandwidth),
+        )
+        if not all(0 <= each < inf for each in latencies) or not all(
+            each > 0 for each in bandwidths
+        ):
+            raise ShardingError(
+                f"{self!r} is no network.\nGive latencies of 0 or more, in seconds, and bandwidths "
+                "above 0, in bytes per second."
+            )
 
 
 @dataclass(frozen=True)
@@ -19,24 +51,24 @@ class Cost:
     max_bytes: int
     """Received."""
     messages: int
-    """Received; the chunks from one peer in one step count as one."""
+    """Received; the chunks of one message count as one."""
     scratch_bytes: int
     """Needed beyond the source and the result, under either lowering."""
     seconds: float
     """An estimate from latency and bandwidth, for comparing plans."""
 
 
-def cost_of(steps: Sequence[Move]) -> Cost:
+def cost_of(steps: Sequence[Move | Reduce], network: Network) -> Cost:
     received: Counter[int] = Counter()
     messages: Counter[int] = Counter()
     seconds = 0.0
     for step in steps:
-        traffic, itemsize = step.route.traffic, step.dtype.itemsize
-        ranks = traffic.ranks.tolist()
-        received.update({r: n * itemsize for r, n in zip(ranks, traffic.received.tolist())})
-        messages.update(dict(zip(ranks, traffic.messages.tolist())))
-        busiest = max(int(traffic.received.max()), traffic.sent) * itemsize
-        seconds += LATENCY * int(traffic.messages.max()) + busiest / BANDWIDTH
+        for route in step.routes:
+            traffic, itemsize = route.traffic, step.dtype.itemsize
+            ranks = traffic.ranks.tolist()
+            received.update({r: n * itemsize for r, n in zip(ranks, traffic.received.tolist())})
+            messages.update(dict(zip(ranks, traffic.messages.tolist())))
+            seconds += _seconds(route, itemsize, network)
     return Cost(
         total_bytes=received.total(),
         max_bytes=max(received.values(), default=0),
@@ -44,3 +76,20 @@ def cost_of(steps: Sequence[Move]) -> Cost:
         scratch_bytes=max((step.scratch_bytes for step in steps), default=0),
         seconds=seconds,
     )
+
+
+def _seconds(route: Route, itemsize: int, network: Network) -> float:
+    """The time of the slowest receiver, or of the busiest sender if that is longer."""
+    ranks, received, messages, sent, _ = route.traffic
+    if not received.any():
+        return 0.0
+    near_cells, near_messages = np.zeros((2, len(ranks)))
+    size = network.ranks_per_node
+    for i, rank in enumerate(ranks.tolist() if size > 1 else ()):
+        node = range(rank - rank % size, min(rank - rank % size + size, route.rank_count))
+        cells = [route.cells_between(peer, rank) for peer in node if peer != rank]
+        near_cells[i], near_messages[i] = sum(cells), len(cells) - cells.count(0)
+    waiting = near_messages * network.node_latency + (messages - near_messages) * network.latency
+    moving = near_cells / network.node_bandwidth + (received - near_cells) / network.bandwidth
+    sending = sent * moving.sum() / received.sum(dtype=float)  # At the average speed of a cell.
+    return float((waiting + np.maximum(moving, sending) * itemsize).max())

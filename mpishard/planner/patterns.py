@@ -21,17 +21,17 @@ class Pattern(NamedTuple):
 def pattern_of(route: Route) -> Pattern | None:
     """The name of what a route does, or None if every rank keeps its block."""
     source, target = route.source, route.target
-    nested = _nested(source, target)
+    collective = nested(source, target)
     if not route.traffic.received.any():
-        if all(size_of(source.box(rank)) == size_of(target.box(rank)) for rank in source.blocks):
+        if all(_cells(source, rank) == _cells(target, rank) for rank in source.blocks):
             return None
-        return nested if nested and nested.op == "all_slice" else Pattern("all_slice")
-    return nested or Pattern("permute" if _moves_whole_blocks(source, target) else "exchange")
+        return collective if collective and collective.op == "all_slice" else Pattern("all_slice")
+    return collective or Pattern("permute" if _moves_whole_blocks(source, target) else "exchange")
 
 
-def _nested(source: Layout, target: Layout) -> Pattern | None:
+def nested(source: Layout, target: Layout) -> Pattern | None:
     """The collective, if along each dimension one layout only cuts the other's blocks further."""
-    if source.mesh != target.mesh:
+    if source.mesh != target.mesh or source.vacant or target.vacant:
         return None
     joined: dict[int, tuple[int, ...]] = {}
     split: dict[int, tuple[int, ...]] = {}
@@ -52,6 +52,10 @@ def _nested(source: Layout, target: Layout) -> Pattern | None:
         return None
     op = "all_to_all" if dropped and added else "all_gather" if dropped else "all_slice"
     return Pattern(op, dropped or added, tuple(joined), tuple(split))
+
+
+def _cells(layout: Layout, rank: int) -> int:
+    return size_of(layout.box(rank)) if rank in layout.blocks else 0
 
 
 def _moves_whole_blocks(source: Layout, target: Layout) -> bool:

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.errors import whole_number
+from mpishard.errors import ShardingError, whole_number
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape
+from mpishard.layout.reductions import check_reducible
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape, checked_sharding
 from mpishard.layout.spec import checked_dtype
 from mpishard.planner.boundary import Boundary, Modes, modes_for
+from mpishard.planner.goal import goal_of
 from mpishard.planner.patterns import Pattern, pattern_of
+from mpishard.planner.reduce import Reduce
 from mpishard.planner.route import Route
 from mpishard.planner.schedule import Schedule
 from mpishard.planner.steps import Move, check_scratch
@@ -30,27 +33,30 @@ def plan(
 ) -> Schedule:
     """The schedule that takes an array from `source` to `target`. Needs no MPI and no data.
 
-    Each rank receives exactly the bytes that it needs and lacks. `max_scratch` bounds the bytes
-    that a rank may use beyond its source and result. Where only the halo differs, or `boundary`
-    is given, the schedule ends by filling the target's ghost cells.
+    Unless terms are to be reduced, each rank receives exactly the bytes that it needs and lacks.
+    `max_scratch` bounds the bytes that a rank may use beyond its source and result. Where only the
+    halo differs, or `boundary` is given, the schedule ends by filling the target's ghost cells.
     """
-    shape = checked_shape(shape)
+    shape, dtype = checked_shape(shape), checked_dtype(dtype)
     have, want = (checked_sharding(sharding)._layout(shape) for sharding in (source, target))
+    for sharding in (source, target):
+        if sharding.partial:
+            check_reducible(sharding.reduction, dtype)
     only_halo = have.halo != want.halo and have.without_halo().same_as(want.without_halo())
     modes = modes_for(boundary, want) if boundary is not None or only_halo else None
-    return _plan(
-        shape,
-        checked_dtype(dtype),
-        source._at(None),
-        target._at(None),
-        checked_scratch(max_scratch),
-        modes,
-    )
+    if modes and "constant" in modes and want.partial:
+        raise ShardingError(
+            f"boundary='constant' would put the constant into every term of {target!r}.\n"
+            "Reduce first, by planning to a sharding without partial=."
+        )
+    limit = checked_scratch(max_scratch)
+    return _plan(shape, dtype, source._at(None), target._at(None), limit, modes)
 
 
 def halo_step(
     layout: Layout, dtype: np.dtype[Any], modes: Modes, max_scratch: int | None = None
 ) -> Move:
+    layout = layout.complete()  # Each term fills its own ghost cells, as each replica does.
     return Move(Pattern("update_halo"), Route(layout, layout, modes), dtype, max_scratch)
 
 
@@ -73,7 +79,7 @@ def _plan(
 ) -> Schedule:
     steps = tuple(_steps(source._layout(shape), target._layout(shape), dtype, modes, max_scratch))
     check_scratch(max_scratch, max((step.least_scratch for step in steps), default=0))
-    return Schedule(shape, dtype, source, target, steps)
+    return Schedule(shape, dtype, source, target, steps, modes)
 
 
 def _steps(
@@ -82,18 +88,13 @@ def _steps(
     dtype: np.dtype[Any],
     modes: Modes | None,
     max_scratch: int | None,
-) -> Iterator[Move]:
-    have, want = _on_one_mesh(source.without_halo(), target.without_halo())
-    if have != want:
+) -> Iterator[Move | Reduce]:
+    have, want = goal_of(source, target)
+    if have.partial:
+        yield Reduce.between(have, want, dtype, max_scratch)
+    elif have != want:
         route = Route(have, want)
         if pattern := pattern_of(route):
             yield Move(pattern, route, dtype, max_scratch)
     if modes is not None and target.has_halo:
         yield halo_step(target, dtype, modes, max_scratch)
-
-
-def _on_one_mesh(source: Layout, target: Layout) -> tuple[Layout, Layout]:
-    """Both layouts in terms of one mesh where that can be done, so that collectives show."""
-    if moved := target.on(source.mesh):
-        return source, moved
-    return source.on(target.mesh) or source, target

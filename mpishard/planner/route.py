@@ -85,14 +85,7 @@ class Route:
         needed, senders = np.ones_like(ranks), np.ones_like(ranks)
         own = np.array([rank in source.blocks for rank in target.blocks], np.intp)
         served = largest = 1
-        for spans, have, want in zip(self.spans, held, wanted):
-            lengths = [
-                {
-                    block: sum([len(s.cells) for s in row if s.home == s.target])
-                    for block, row in into.items()
-                }
-                for into in spans.into
-            ]
+        for spans, lengths, have, want in zip(self.spans, self._lengths, held, wanted):
             needed *= np.array([sum(row.values()) for row in lengths])[want]
             senders *= np.array([len(row) for row in lengths])[want]
             own *= [lengths[j].get(i, 0) for i, j in zip(have.tolist(), want.tolist())]
@@ -101,6 +94,28 @@ class Route:
         received = needed - own
         sent = served * target.holders.shape[-1] // source.holders.shape[-1] - int(own.max())
         return Traffic(ranks, received, senders - (own > 0), max(sent, 0), largest)
+
+    def cells_between(self, sender: int, receiver: int) -> int:
+        block, cells = self.source.blocks.get(sender), 1
+        if block is None:
+            return 0
+        for lengths, i, j in zip(self._lengths, block, self.target.blocks[receiver]):
+            cells *= lengths[j].get(i, 0)
+        return cells if cells and self._sender(block, receiver) == sender else 0
+
+    @cached_property
+    def _lengths(self) -> list[list[dict[int, int]]]:
+        """The cells that travel, by dimension, target block and source block."""
+        return [
+            [
+                {
+                    i: sum([len(s.cells) for s in row if s.home == s.target])
+                    for i, row in into.items()
+                }
+                for into in spans.into
+            ]
+            for spans in self.spans
+        ]
 
     def _between(self, block: Block, wanted: Block) -> list[list[Span]]:
         return [spans.into[j][i] for spans, i, j in zip(self.spans, block, wanted)]
@@ -134,18 +149,11 @@ class Route:
         if self.source.mesh == self.target.mesh:
             positions = self.source.mesh._positions
             return (positions[receiver] - positions[sender]) % len(positions)
-        return (receiver - sender) % self._rank_count
+        return (receiver - sender) % self.rank_count
 
     @cached_property
-    def _rank_count(self) -> int:
+    def rank_count(self) -> int:
         return 1 + max(*self.source.blocks, *self.target.blocks)
-
-    @cached_property
-    def _idle_axes(self) -> list[int]:
-        """The mesh axes that neither layout uses. Nothing travels along them."""
-        if self.source.mesh != self.target.mesh:
-            return []
-        return [axis for axis in self.source.spare_axes if axis in self.target.spare_axes]
 
     @cached_property
     def _numbers(self) -> dict[Block, int]:
@@ -155,7 +163,9 @@ class Route:
     def _senders(self) -> list[list[list[int]]]:
         """Ranks by source block's number, position along the idle axes, and replica."""
         split = [axis for axes in self.source.axes for axis in axes]
-        senders: list[list[list[int]]] = self.source.grouped(split, self._idle_axes).tolist()
+        senders: list[list[list[int]]] = self.source.grouped(
+            split, idle_axes(self.source, self.target)
+        ).tolist()
         return senders
 
     @cached_property
@@ -171,7 +181,14 @@ class Route:
     @cached_property
     def _receivers(self) -> NDArray[np.intp]:
         """Ranks by target block, position along the idle axes, and replica."""
-        return self.target.grouped(*self.target.axes, self._idle_axes)
+        return self.target.grouped(*self.target.axes, idle_axes(self.source, self.target))
+
+
+def idle_axes(source: Layout, target: Layout) -> list[int]:
+    """The mesh axes that neither layout uses. Nothing travels along them."""
+    if source.mesh != target.mesh:
+        return []
+    return [axis for axis in source.spare_axes if axis in target.spare_axes]
 
 
 def _piece(spans: tuple[Span, ...]) -> Piece:

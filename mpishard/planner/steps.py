@@ -26,7 +26,7 @@ class Collective(NamedTuple):
     """What MPI's own collective needs to know of a step. It is the same on all ranks."""
 
     name: str
-    """allgather, alltoall or bcast"""
+    """allgather, alltoall, bcast, allreduce or reduce_scatter"""
     mesh: Mesh
     axes: tuple[int, ...]
     largest: int
@@ -78,6 +78,10 @@ class Move:
         ]
         return f"{self.op} {self.dtype.str} {layouts} {self.route.modes} {self.scratch_bytes}"
 
+    @property
+    def routes(self) -> tuple[Route, ...]:
+        return (self.route,)
+
     def part(self, rank: int) -> Part:
         return self.route.part(rank)
 
@@ -90,7 +94,7 @@ class Move:
         if not any(self.route.target.axes) and traffic.largest == cells:  # One block has it all.
             block = tuple(offsets.count(0) - 1 for offsets in self.route.source.offsets)
             root, *replicas = self.route.source.holders[block].tolist()
-            if not replicas and root in self.route.target.blocks:
+            if not replicas and root in self.route.target.blocks and not self.route.target.vacant:
                 return Collective("bcast", mesh, tuple(range(len(mesh.shape))), cells, True, root)
         if self.op == "exchange":
             return None

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.creation import mesh_for, new_spec, shard
+from mpishard.arrays.creation import new_spec, place_for, shard
 from mpishard.executor.agreement import check_equal
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import place_of
@@ -29,7 +29,7 @@ def load(path: PathLike, sharding: Sharding | None = None) -> ShardedArray:
 
     A file that is missing or damaged raises the same error on every rank.
     """
-    communicator = place_of(mesh_for(sharding)).communicator
+    communicator = place_for(sharding).communicator
     name = _agreed_path(path, communicator, sharding)
     header = communicator.on_first_rank(lambda: npy.read_header(name))
     spec = new_spec(header.shape, header.dtype, sharding)
@@ -40,11 +40,13 @@ def load(path: PathLike, sharding: Sharding | None = None) -> ShardedArray:
 def save(path: PathLike, x: ShardedArray | ArrayLike) -> None:
     """Write a .npy file in parallel. It replaces an earlier file only once it is whole."""
     array = x if isinstance(x, ShardedArray) else shard(x)
-    name = _agreed_path(path, place_of(array.mesh).communicator)
+    name = _agreed_path(path, place_of(array.mesh).communicator, array._base.spec)
     if Path(name).suffix.lower() != ".npy":
         raise ValueError(
             f"cannot tell from its name which format {name!r} should have.\nEnd the name in .npy."
         )
+    if array.sharding.partial:
+        array = array.reshard(array.sharding._replace(partial=(), halo=0))
     bind(save_p, array._base, path=name)
 
 
@@ -54,6 +56,7 @@ def load_p(
 ) -> Block:
     block = Block(result)
     npy.read_block(path, offset, fortran_order, block)
+    block.fill_identity(block.layout.partial)
     return block
 
 
@@ -65,5 +68,5 @@ def save_p(result: ArraySpec, x: Block, *, path: str) -> None:
 
 def _agreed_path(path: PathLike, communicator: Communicator, *others: Any) -> str:
     arguments = communicator.agree(lambda: (os.path.expanduser(os.fsdecode(path)), *others))
-    name: str = check_equal(arguments, "the file and its sharding")[0]
+    name: str = check_equal(arguments, "the file and its array")[0]
     return name

@@ -12,7 +12,7 @@ from numpy.lib import format as npy_format
 
 from mpishard.layout.box import Shape
 from mpishard.ops.block import Block
-from mpishard.planner.schedule import array_text
+from mpishard.planner.printing import array_text
 from mpishard.storage.raw import read_cells, write_cells
 
 MAX_HEADER_BYTES = 65_535

@@ -17,8 +17,9 @@ from typing import BinaryIO
 import numpy as np
 
 from mpishard.executor.buffers import Array, Buffers, Patchwork, to_host
+from mpishard.executor.choice import lower
 from mpishard.executor.context import Place
-from mpishard.executor.runner import Task, lower
+from mpishard.executor.runner import Task
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import index_of, shape_of, stretch, whole
 from mpishard.planner.stripes import Restripe

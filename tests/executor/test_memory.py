@@ -34,6 +34,22 @@ def test_a_reshard_stays_within_its_scratch(limit):
 
 
 @pytest.mark.mpi
+def test_kept_tasks_do_not_hold_outgrown_scratch():
+    mesh = ms.make_mesh((-1,), ("x",))
+    rows, columns = ms.Sharding(mesh, "x"), ms.Sharding(mesh, None, "x")
+    pairs = [[ms.ones((n, n), sharding=s) for s in (rows, columns)] for n in range(400, 600, 10)]
+    assert peak_of(lambda: [x.reshard(columns, out=y) for x, y in pairs]) < 5 << 20
+
+
+@pytest.mark.mpi
+def test_interleaved_fields_are_not_copied():
+    rows = ms.Sharding(ms.make_mesh((-1,), ("x",)), "x")
+    fields = np.zeros((500, 500, 2))
+    x, y = (ms.from_local(fields[..., n], rows) for n in (0, 1))
+    assert not x._base.place.buffers.overlap(x.local, y.local)
+
+
+@pytest.mark.mpi
 def test_files_pass_through_bounded_memory(folder):
     columns = ms.Sharding(ms.make_mesh((-1,), ("x",)), None, "x")
     x = ms.ones((4000, 2000), sharding=columns)

@@ -27,6 +27,14 @@ def test_a_mesh_must_fit_the_ranks(ranks):
             ms.make_mesh(shape, ("x", "y")[: len(shape)], **options)
 
 
+@pytest.mark.spmd(2)
+def test_a_bad_mesh_on_one_rank_raises_on_all():
+    with pytest.raises(ms.ShardingError, match="needs 3 ranks"):
+        ms.make_mesh((2 + ms.rank(),), ("x",))
+    with pytest.raises(ms.MismatchError, match="disagree on the mesh"):
+        ms.make_mesh((2,), ("x",), ranks=[ms.rank(), 1 - ms.rank()])
+
+
 @pytest.mark.spmd
 def test_bcast(ranks):
     assert ms.bcast({"from": (ms.rank(), None)}, root=ranks - 1) == {"from": (ranks - 1, None)}

@@ -35,6 +35,15 @@ def test_a_deadlock_names_the_line(other):
         ms.simulate(program, ranks=2)
 
 
+def test_an_exchange_that_only_one_rank_starts():
+    def program():
+        x = ms.zeros(8, sharding=ms.Sharding(ms.make_mesh((-1,), ("x",)), "x", halo=1))
+        return ms.rank() or x.start_halo()
+
+    with pytest.raises(ms.MismatchError, match="rank 0 began an exchange"):
+        ms.simulate(program, ranks=2)
+
+
 def test_slowness_is_not_deadlock():
     def program():
         time.sleep(0.3 * ms.rank())

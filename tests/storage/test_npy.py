@@ -101,6 +101,10 @@ def test_bad_targets_raise_on_every_rank(folder, ranks):
     if ranks > 1:
         with pytest.raises(ms.MismatchError, match="disagree on the file"):
             ms.save(folder / f"{ms.rank()}.npy", x)
+        with pytest.raises(ms.MismatchError, match="int64"):
+            ms.save(folder / "a.npy", ms.ones(4, "f8" if ms.rank() else "i8"))
+        with pytest.raises(ms.MismatchError):
+            ms.load(folder / "a.npy", "x" if ms.rank() else None)
     assert not list(folder.iterdir())
 
 

@@ -34,10 +34,10 @@ def shape(rng, least=0):
     return tuple(pick(rng, lengths) for _ in range(pick(rng, [0, 1, 1, 2, 2, 2, 3, 3, 4])))
 
 
-def sharding(rng, mesh, shape, halo=False):
+def sharding(rng, mesh, shape, halo=False, partial=(), reduction="sum"):
     axes = [[] for _ in shape]
     for name in rng.permutation(mesh.names).tolist():
-        if shape and rng.random() < 0.75:
+        if shape and name not in partial and rng.random() < 0.75:
             pick(rng, axes).append(name)
     cuts = {}
     for dim, (names, length) in enumerate(zip(axes, shape)):
@@ -46,7 +46,11 @@ def sharding(rng, mesh, shape, halo=False):
         tile = -(-length // count) + int(rng.integers(2))
         cuts[dim] = pick(rng, ["balanced"] * 4 + ["ceil", "trailing", tile, offsets])
     widths = [[pick(rng, [0, 0, 1, 1, 2, 3, 8]) for _ in "lh"] for _ in shape] if halo else 0
-    return ms.Sharding(mesh, *axes, cuts=cuts, halo=widths)
+    return ms.Sharding(mesh, *axes, cuts=cuts, halo=widths, partial=partial, reduction=reduction)
+
+
+def some_axes(rng, mesh):
+    return rng.permutation(mesh.names).tolist()[: rng.integers(len(mesh.names) + 1)]
 
 
 def array(rng, shape, dtype=None):
@@ -65,3 +69,24 @@ def strided(rng, a):
     view = room.transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
     view[...] = a
     return view
+
+
+def reduction(rng):
+    """A reduction, and a dtype that it is defined for."""
+    floats, integers = ["f2", "f4", "f8", ">f8", "c8"], ["?", "i1", "u2", "i4", ">i4", "i8", "u8"]
+    name = pick(
+        rng, ["sum", "product", "max", "min", "average", "bitwise_and", "bitwise_or", "bitwise_xor"]
+    )
+    if name == "average" or name.startswith("bitwise"):
+        return name, pick(rng, floats if name == "average" else integers)
+    return name, pick(rng, floats + integers + ["m8[s]"] * (name != "product"))
+
+
+def term(rng, shape, dtype):
+    """Integers from their whole range, so that they wrap; floats near 1, and now and then NaN."""
+    dtype = np.dtype(dtype)
+    if dtype.kind in "iu":
+        return np.frombuffer(rng.bytes(prod(shape) * dtype.itemsize), dtype).reshape(shape).copy()
+    if dtype.kind in "fc":
+        return np.where(rng.random(shape) < 0.03, np.nan, 1 + rng.random(shape)).astype(dtype)
+    return array(rng, shape, dtype)

@@ -52,6 +52,13 @@ class ndarray:
         self._memory += _inner(other)
         return self
 
+    def __itruediv__(self, other):
+        self._memory /= _inner(other)
+        return self
+
+    def take(self, indices, axis):
+        return ndarray(self._memory.take(_inner(indices), axis))
+
     def get(self, out=None):
         _synchronize()
         if out is None:
@@ -86,6 +93,10 @@ def asarray(value, blocking=False):
 
 def ascontiguousarray(value):
     return ndarray(np.ascontiguousarray(_inner(value)))
+
+
+def add(a, b, out):
+    np.add(_inner(a), _inner(b), out=_inner(out))
 
 
 def may_share_memory(a, b):

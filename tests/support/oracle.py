@@ -1,5 +1,7 @@
 """What NumPy says a rank should hold."""
 
+import functools
+
 import numpy as np
 
 
@@ -38,3 +40,28 @@ def shown_cells(sharding, shape, rank, modes):
             cells = np.pad(cells, widths, modes[dim])
     index = sharding.index(shape, rank)
     return cells[(*(slice(s.start, s.stop + sum(pair)) for s, pair in zip(index, halo)), ...)]
+
+
+UFUNCS = {
+    "sum": np.add,
+    "product": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+}
+
+
+def reduced(reduction, terms):
+    if reduction == "average":
+        return np.asarray(np.mean(terms, axis=0), terms[0].dtype)
+    return np.asarray(functools.reduce(UFUNCS[reduction], terms), terms[0].dtype)
+
+
+def assert_close(found, wanted):
+    """Equal, but for the rounding of floats."""
+    if wanted.dtype.kind in "fc":
+        np.testing.assert_allclose(found, wanted, rtol=8 * np.finfo(wanted.dtype).eps, strict=True)
+    else:
+        assert_same(found, wanted)

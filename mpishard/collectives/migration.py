@@ -1,0 +1,78 @@
+"""`exchange`: each row goes to a member of its own."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mpishard.collectives.group import Axes, Group, blocks_of
+from mpishard.errors import MismatchError, ShardingError, who_has_what
+from mpishard.executor.buffers import Array, to_host
+from mpishard.executor.choice import lower
+from mpishard.executor.roll_call import Found, roll_call
+from mpishard.executor.runner import Task
+from mpishard.layout.mesh import Mesh
+from mpishard.planner import group_steps as steps
+
+
+def exchange(
+    rows: ArrayLike | None, mesh: Mesh, axes: Axes, destinations: ArrayLike
+) -> Array | None:
+    """Send row i to the member at position `destinations[i]`: that is how particles migrate.
+
+    Returns the rows received, in the senders' order and then in their own. Over all axes of a mesh,
+    in order, positions are ranks, so `Sharding.owner` gives the destinations.
+    """
+    group = Group(mesh, axes)
+    if group.size == 1:
+        return None if group.mesh.coords is None else _checked(group, rows, destinations)[0]
+    communicator = group.communicator()
+    if communicator is None:
+        return None
+    array: Array = np.empty(0)
+    members: Array = np.empty(0)
+
+    def describe() -> Found:
+        nonlocal array, members
+        array, members = _checked(group, rows, destinations)
+        return array.shape[1:], array.dtype
+
+    row_shapes, dtype = blocks_of(roll_call(communicator, ("exchange",), describe))
+    if len(set(row_shapes)) > 1:
+        raise MismatchError(
+            f"the members' rows differ in shape:\n{who_has_what(enumerate(row_shapes), 'member')}\n"
+            "Give all the same shape after the first axis, also where there are no rows."
+        )
+    # Each member learns how many rows it gets from each other one, and the most that anybody sends.
+    told = np.empty((2, group.size, 2), np.int64)
+    told[0, :, 0] = np.bincount(members, minlength=group.size)
+    told[0, :, 1] = told[0, :, 0].max()
+    data, into = told.reshape(2, -1).view(np.uint8)
+    communicator.transport.alltoall(data, into, None)
+    (sent, received), most = told[..., 0].tolist(), int(told[1, :, 1].max())
+
+    buffers = group.place.buffers
+    step = steps.exchange(communicator.rank, sent, received, most, row_shapes[0], dtype)
+    sorted_rows = array.take(buffers.adopt(np.argsort(members, kind="stable")), axis=0)
+    result: Array = buffers.xp.empty((sum(received), *row_shapes[0]), dtype)
+    Task(lower(step, communicator), buffers, sorted_rows, result).run()
+    return result
+
+
+def _checked(group: Group, rows: ArrayLike | None, destinations: ArrayLike) -> tuple[Array, Array]:
+    array, members = group.adopt(rows), to_host(destinations)
+    if (
+        not array.ndim
+        or members.shape != array.shape[:1]
+        or (members.size and members.dtype.kind not in "iu")
+    ):
+        raise ShardingError(
+            f"exchange was given rows of shape {array.shape}, and destinations of shape "
+            f"{members.shape} and dtype {members.dtype}.\nGive one integer for each row."
+        )
+    strays = members[(members < 0) | (members >= group.size)]
+    if strays.size:
+        raise ShardingError(
+            f"a row is bound for member {strays[0]}, but the group has {group.size} members.\n"
+            f"Give positions in the group, from 0 to {group.size - 1}."
+        )
+    # NumPy sorts integers of up to 16 bits by radix, several times faster.
+    return array, members.astype(np.min_scalar_type(group.size))

@@ -1,0 +1,66 @@
+"""Chooses a step's lowering, from facts that are equal on all ranks, so that all choose alike."""
+
+from __future__ import annotations
+
+from mpishard.executor.combining import Accumulating, AllTerms, ReduceCall, ThenSpread, mpi_operand
+from mpishard.executor.communicator import Communicator
+from mpishard.executor.lowering import Lowering
+from mpishard.executor.native import GroupCall, Sendrecv
+from mpishard.executor.pipelined import Pipelined, Posted
+from mpishard.planner.parts import Part
+from mpishard.planner.reduce import Reduce
+from mpishard.planner.steps import Step
+
+# MPI's collectives take log(n) messages for small pieces, where point to point takes n.
+_LARGE_GROUP = 8
+_SMALL_PIECE = 16 << 10
+
+
+def lower(step: Step, communicator: Communicator) -> Lowering:
+    """This rank's part in a step."""
+    part, native = _part(step, communicator), _runs_natively(step, communicator)
+    if isinstance(step, Reduce) and step.scratch_bytes:
+        return _reduction(step, part, communicator, native)
+    if native:
+        return (GroupCall if step.collective else Sendrecv)(step, part, communicator)
+    return Pipelined(step, part, communicator)
+
+
+def lower_adjoint(step: Step, communicator: Communicator) -> Lowering:
+    """A halo update backwards: each cell goes back the way it came, and is added to its source."""
+    kind = Sendrecv if _runs_natively(step, communicator) else Pipelined
+    lowering = kind(step, _part(step, communicator).reversed(), communicator, adds=True)
+    lowering.op = "accumulate_halo"
+    return lowering
+
+
+def lower_posted(step: Step, communicator: Communicator) -> Posted:
+    return Posted(step, _part(step, communicator), communicator)
+
+
+def _reduction(step: Reduce, part: Part, communicator: Communicator, native: bool) -> Lowering:
+    by_mpi = native and step.collective is not None and mpi_operand(step) is not None
+    if by_mpi and step.keeps_blocks and step.dtype.kind in "biu":
+        return ReduceCall(step, part, communicator, entire=True)
+    if step.undivided:
+        return AllTerms(step, part, communicator, native)
+    first = (
+        ReduceCall(step, part, communicator, entire=False)
+        if by_mpi
+        else Accumulating(step, part, communicator)
+    )
+    return ThenSpread(step, first, lower(step.spread, communicator)) if step.spread else first
+
+
+def _part(step: Step, communicator: Communicator) -> Part:
+    return step.part(communicator.rank) if step.dtype.itemsize else Part()
+
+
+def _runs_natively(step: Step, communicator: Communicator) -> bool:
+    collective = step.collective
+    if not step.scratch_bytes:  # Nothing travels.
+        return False
+    if communicator.algorithm or collective is None:
+        return communicator.algorithm == "native"
+    small = collective.largest * step.dtype.itemsize <= _SMALL_PIECE
+    return collective.group_size > _LARGE_GROUP and (small or collective.name == "bcast")
