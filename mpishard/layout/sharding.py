@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, TypeAlias, TypeVar
@@ -10,16 +10,24 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from mpishard.errors import ShardingError, listing, whole_number, whole_numbers
+from mpishard.errors import ShardingError, whole_number, whole_numbers
+from mpishard.layout.arguments import (
+    Halo,
+    as_call,
+    checked_axes,
+    checked_cuts,
+    checked_halo,
+    checked_indices,
+    checked_partial,
+)
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape
-from mpishard.layout.cuts import Rule, checked_rule, offsets_by
-from mpishard.layout.mesh import Mesh, Place, checked_rank, describe
+from mpishard.layout.cuts import Rule, offsets_by
+from mpishard.layout.mesh import Mesh, Place, checked_rank
 from mpishard.layout.reductions import checked_reduction
 
 ShapeLike: TypeAlias = int | Sequence[int]
 RuleLike: TypeAlias = str | int | Sequence[int]
-Halo: TypeAlias = int | tuple[tuple[int, int], ...]
 T = TypeVar("T")
 
 
@@ -56,10 +64,10 @@ class Sharding:
                 "Write Sharding(make_mesh((-1,), ('x',)), 'x')."
             )
         self._mesh = mesh
-        self._axes = _checked_axes(mesh, axes)
-        self._halo = _checked_halo(halo)
-        self._cuts = _checked_cuts(cuts, self._axes)
-        self._partial = _checked_partial(mesh, partial, self._axes)
+        self._axes = checked_axes(mesh, axes)
+        self._halo = checked_halo(halo)
+        self._cuts = checked_cuts(cuts, self._axes)
+        self._partial = checked_partial(mesh, partial, self._axes)
         self._reduction = reduction if checked_reduction(reduction) and self._partial else "sum"
         self._least_ndim = max(
             len(self._axes),
@@ -124,7 +132,7 @@ class Sharding:
                 f"but got {len(indices)}.\nPass one for each dimension, as in (rows, columns)."
             )
         blocks = tuple(
-            np.searchsorted(offsets, _checked_indices(cells, offsets[-1], dim), "right") - 1
+            np.searchsorted(offsets, checked_indices(cells, offsets[-1], dim), "right") - 1
             for dim, (offsets, cells) in enumerate(zip(layout.offsets, indices))
         )
         owners: NDArray[np.intp] = layout.holders.min(axis=-1)[blocks]
@@ -174,7 +182,7 @@ class Sharding:
 
     def __repr__(self) -> str:
         options = (f"{name}={value!r}" for name, value in self._options().items())
-        return _call(repr(self._mesh), self._axes, *options)
+        return as_call(repr(self._mesh), self._axes, *options)
 
 
 def checked_shape(shape: ShapeLike) -> Shape:
@@ -221,104 +229,3 @@ def _trimmed(entries: tuple[T, ...], default: T) -> tuple[T, ...]:
     while entries and entries[-1] == default:
         entries = entries[:-1]
     return entries
-
-
-def _call(mesh: str, axes: Iterable[Sequence[Any]], *options: str) -> str:
-    entries = (repr(entry[0] if len(entry) == 1 else tuple(entry) or None) for entry in axes)
-    return f"Sharding({', '.join([mesh, *entries, *options])})"
-
-
-def _checked_axes(mesh: Mesh, entries: Iterable[Any]) -> tuple[tuple[str, ...], ...]:
-    axes = tuple(
-        () if entry is None else tuple(entry) if isinstance(entry, tuple | list) else (entry,)
-        for entry in entries
-    )
-    seen: dict[str, int] = {}
-    for dim, entry in enumerate(axes):
-        for name in entry:
-            if name not in mesh.names:
-                fault, rule = (
-                    f"unknown mesh axis {name!r}",
-                    "Each entry is None or axes of the mesh.",
-                )
-            elif name in seen:
-                where = f"both dimension {seen[name]} and dimension {dim}"
-                where = where if seen[name] != dim else f"dimension {dim} twice"
-                fault, rule = (
-                    f"mesh axis {name!r} splits {where}",
-                    "Each mesh axis can be used once.",
-                )
-            else:
-                seen[name] = dim
-                continue
-            raise ShardingError(
-                f"{fault} in {_call('mesh', axes)}.\n{rule} This mesh has {describe(mesh, ', ')}; "
-                f"perhaps {_call('mesh', _mended(mesh, axes))}."
-            )
-    return axes
-
-
-def _mended(mesh: Mesh, axes: tuple[tuple[Any, ...], ...]) -> list[list[str]]:
-    """The entries with unused axes in place of unknown and repeated ones."""
-    unused = [name for name in mesh.names if not any(name in entry for entry in axes)]
-    free = list(mesh.names)
-    mended: list[list[str]] = []
-    for entry in axes:
-        mended.append([])
-        for name in entry:
-            if name in free or unused:
-                mended[-1].append(name if name in free else unused.pop(0))
-                free.remove(mended[-1][-1])
-                unused = [other for other in unused if other in free]
-    return mended
-
-
-def _checked_partial(
-    mesh: Mesh, partial: Any, axes: tuple[tuple[str, ...], ...]
-) -> tuple[str, ...]:
-    names = list(partial) if isinstance(partial, tuple | list | set) else [partial]
-    free = [name for name in mesh.names if not any(name in entry for entry in axes)]
-    if any(name not in free or names.count(name) > 1 for name in names):
-        raise ShardingError(
-            f"partial={partial!r} names a mesh axis that is unknown, repeated or splits a dimension "
-            f"in {_call('mesh', axes)}.\nEach mesh axis can be used once. This mesh has "
-            f"{describe(mesh, ', ')}, of which {listing(map(repr, free)) or 'none'} could be partial."
-        )
-    return tuple(name for name in free if name in names)
-
-
-def _checked_halo(halo: Any) -> Halo:
-    if not isinstance(halo, Iterable) or isinstance(halo, str | Mapping):
-        return whole_number(halo, "halo= (or each entry of a sequence of widths)")
-    entries = [whole_numbers(entry, "halo=") for entry in halo]
-    if any(len(entry) not in (1, 2) for entry in entries):
-        raise ShardingError(
-            f"halo={halo!r} has an entry that is neither a width nor a (low, high) pair.\n"
-            "Give one entry for each dimension, as in halo=(1, (0, 2))."
-        )
-    return tuple((entry[0], entry[-1]) for entry in entries)
-
-
-def _checked_cuts(cuts: Any, axes: tuple[tuple[str, ...], ...]) -> dict[int, Rule]:
-    if isinstance(cuts, Mapping):
-        rules = {whole_number(d, "a dimension in cuts="): checked_rule(r) for d, r in cuts.items()}
-    else:
-        rules = dict.fromkeys((dim for dim, entry in enumerate(axes) if entry), checked_rule(cuts))
-    return {dim: rules[dim] for dim in sorted(rules) if rules[dim] != "balanced"}
-
-
-def _checked_indices(indices: ArrayLike, length: int, dim: int) -> NDArray[np.intp]:
-    cells = np.asarray(indices)
-    if cells.size and cells.dtype.kind not in "iu":
-        raise IndexError(
-            f"the indices of dimension {dim} must be integers, but are {cells.dtype}.\n"
-            "Turn positions into cells first, as in np.floor(x).astype(int)."
-        )
-    outside = cells[(cells < -length) | (cells >= length)]
-    if outside.size:
-        raise IndexError(
-            f"index {listing(outside[:3])} is out of bounds for dimension {dim}, which has length "
-            f"{length}.\nWrap or clip the indices first."
-        )
-    signed = cells.astype(np.intp)
-    return np.where(signed < 0, signed + length, signed)
