@@ -1,21 +1,24 @@
 """Records which steps a stretch of a program ran."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
+from mpishard.errors import MismatchError
 from mpishard.executor.context import current
 from mpishard.executor.events import Event
+from mpishard.executor.trace import save_trace
 from mpishard.planner.units import counted, size_text, time_text
 
-_MOST_ROWS = 12
+_MOST_LINES = 5
 
 
 class Profile:
-    """The steps that this rank ran within `with profile()`. Reading it never communicates."""
+    """The steps that this rank ran within `with profile()`. Only `save` communicates."""
 
-    def __init__(self, rank: int) -> None:
-        self._rank = rank
+    def __init__(self, rank: int, rank_count: int) -> None:
+        self._rank, self._rank_count = rank, rank_count
         self.events: list[Event] = []
         """In order; each has `op`, `bytes_received`, `seconds` and `site`."""
 
@@ -24,44 +27,79 @@ class Profile:
         """From other ranks, in all."""
         return sum(event.bytes_received for event in self.events)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all ranks' events as one JSON trace, for ui.perfetto.dev. Called by all ranks."""
+        context = current()
+        if context.rank_and_count != (self._rank, self._rank_count):
+            raise MismatchError(
+                f"this profile was recorded on rank {self._rank} of {self._rank_count}, and is "
+                "being saved on other ranks.\n"
+                "Let each rank save its own; in simulate, inside the simulated function."
+            )
+        save_trace(path, self.events, context.world)
+
     def __repr__(self) -> str:
-        groups: dict[tuple[str, str], list[Event]] = {}
-        for event in self.events:
-            groups.setdefault((event.site, event.op), []).append(event)
-        totals = sorted(
-            (
-                (
-                    sum(e.seconds for e in events),
-                    sum(e.bytes_received for e in events),
-                    len(events),
-                    *key,
-                )
-                for key, events in groups.items()
-            ),
-            reverse=True,
-        )
         seconds = sum(event.seconds for event in self.events)
-        lines = [
+        rows = [
             f"rank {self._rank}: {counted(len(self.events), 'step')}, "
             f"{size_text(self.bytes_received)} received, {time_text(seconds)}"
         ]
-        if totals:
-            lines.append(f"  {'step':<16}{'calls':>6}{'received':>11}{'time':>10}  line")
-        lines += [
-            f"  {op:<16}{calls:>6}{size_text(size):>11}{time_text(time):>10}  {os.path.basename(site)}"
-            for time, size, calls, site, op in totals[:_MOST_ROWS]
-        ]
-        return "\n".join(lines + ["  ..."] * (len(totals) > _MOST_ROWS))
+        lines = _by_line(self.events)
+        rows += _ranking("most bytes", sorted(lines, key=lambda line: -line.bytes_received))
+        rows += _ranking("longest waits", sorted(lines, key=lambda line: -line.seconds))
+        return "\n".join(rows)
 
 
 @contextmanager
 def profile() -> Iterator[Profile]:
     """Record this rank's steps: `with profile() as p: ...`, then `print(p)`. Profiles may nest."""
     context = current()
-    recording = Profile(context.rank_and_count[0])
+    recording = Profile(*context.rank_and_count)
+    # Bound methods are equal only on the very same list, so `remove` spares other profiles.
     observe = recording.events.append
     context.observers.append(observe)
     try:
         yield recording
     finally:
         context.observers.remove(observe)
+
+
+class _Line(NamedTuple):
+    """The totals of one line of the user's program."""
+
+    name: str
+    ops: str
+    steps: int
+    bytes_received: int
+    seconds: float
+
+
+def _by_line(events: Iterable[Event]) -> list[_Line]:
+    sites: dict[str, list[Event]] = {}
+    for event in events:
+        sites.setdefault(event.site, []).append(event)
+    clash = len(set(map(os.path.basename, sites))) < len(sites)
+    return [
+        _Line(
+            site if clash else os.path.basename(site),
+            ", ".join(dict.fromkeys(event.op for event in caused)),
+            len(caused),
+            sum(event.bytes_received for event in caused),
+            sum(event.seconds for event in caused),
+        )
+        for site, caused in sites.items()
+    ]
+
+
+def _ranking(title: str, lines: list[_Line]) -> Iterator[str]:
+    if not lines:
+        return
+    width = max(14, *(len(line.name) for line in lines))
+    yield f"{title:<{width + 2}}{'received':>11}{'time':>10}{'steps':>8}"
+    for line in lines[:_MOST_LINES]:
+        yield (
+            f"  {line.name:<{width}}{size_text(line.bytes_received):>11}"
+            f"{time_text(line.seconds):>10}{line.steps:>8}  {line.ops}"
+        )
+    if len(lines) > _MOST_LINES:
+        yield f"  and {counted(len(lines) - _MOST_LINES, 'more line')}"

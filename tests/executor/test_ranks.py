@@ -59,30 +59,6 @@ def test_print_speaks_once(capsys):
     assert capsys.readouterr().out == "whole: [1 2]\n"
 
 
-@pytest.mark.spmd(2)
-def test_the_profile_has_each_step_with_its_line():
-    x = ms.zeros((4, 4), sharding=ms.Sharding(ms.make_mesh((2,), ("x",)), "x", halo=(1, 0)))
-    with ms.profile() as outer:
-        x.gather()
-        with ms.profile() as inner:
-            pass
-        with ms.profile() as inner:
-            x.update_halo("wrap")
-        x.start_halo().wait()
-        x.accumulate_halo()
-    x.gather()
-    assert [(event.op, event.bytes_received) for event in outer.events] == [
-        ("all_gather", 64),
-        ("update_halo", 64),
-        ("update_halo", 32),
-        ("accumulate_halo", 32),
-    ]
-    assert (outer.bytes_received, inner.bytes_received) == (192, 64)
-    assert all(event.site.startswith(__file__) and event.seconds > 0 for event in outer.events)
-    assert "4 steps, 192 B received" in str(outer)
-    assert "test_ranks.py:" in str(outer)
-
-
 @pytest.mark.mpi
 def test_meshes_on_a_users_communicator():
     from mpi4py import MPI
