@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mpishard import __version__
+from mpishard.cli.plan import plan
 from mpishard.cli.run import run
 from mpishard.errors import LaunchError, ShardingError
 
@@ -19,7 +20,9 @@ class _Verbs(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Verbs, commands=[run], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Verbs, commands=[run, plan], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(__version__, prog_name="mpishard")
 def main() -> None:
     """NumPy and CuPy arrays split over MPI ranks."""
