@@ -49,6 +49,13 @@ class Mesh:
         self._place: Place | None = None
         self._key = (self._shape, self._names, self._order)
 
+    @staticmethod
+    def from_mlir(text: str) -> Mesh:
+        """The grid that `shard.grid` or `mesh.mesh` declares, with axes "axis0", "axis1", ..."""
+        from mpishard.layout.mlir import read_grid
+
+        return read_grid(text)
+
     @property
     def shape(self) -> tuple[int, ...]:
         """The number of ranks along each axis."""
@@ -178,6 +185,14 @@ def filled_in(shape: int | Sequence[int], rank_count: int) -> tuple[int, ...]:
 
 def rank_list(ranks: Iterable[int]) -> tuple[int, ...]:
     return whole_numbers(ranks.ravel() if isinstance(ranks, np.ndarray) else ranks, "ranks=")
+
+
+def checked_mesh(mesh: Any) -> Mesh:
+    if not isinstance(mesh, Mesh):
+        raise ShardingError(
+            f"expected a mesh, but got {mesh!r}.\nPass a result of make_mesh, or a Mesh."
+        )
+    return mesh
 
 
 def checked_rank(rank: Any, rank_count: int, what: str) -> int:

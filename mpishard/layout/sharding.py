@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -140,21 +140,89 @@ class Sharding:
 
     def tile_shape(self, shape: ShapeLike) -> Shape:
         """Per dimension, the tile size where one was given, and else the largest block's."""
-        layout = self._layout(checked_shape(shape))
+        lengths = self._checked_ndim(checked_shape(shape))
+        given = {dim: rule for dim, rule in self._cuts.items() if isinstance(rule, int)}
+        # A given tile size is the answer even if the tiles do not cover the array.
+        layout = self._layout(tuple(0 if dim in given else n for dim, n in enumerate(lengths)))
         return tuple(
-            rule
-            if isinstance(rule := self._cuts.get(dim), int)
-            else max(stop - start for start, stop in pairwise(offsets))
+            given.get(dim, max(stop - start for start, stop in pairwise(offsets)))
             for dim, offsets in enumerate(layout.offsets)
         )
 
+    def transform_tile_shape(
+        self,
+        shape: ShapeLike,
+        new_shape: ShapeLike,
+        transform: Callable[[int, int], int] | None = None,
+    ) -> Sharding:
+        """The same owners with tiles for an array of `new_shape`, as in XLA.
+
+        A split dimension keeps the tile size that it has for `shape`, or gets
+        `transform(dimension, tile size)`. Any other is whole.
+        """
+        from mpishard.layout.tiles import with_transformed_tiles
+
+        return with_transformed_tiles(
+            self, checked_shape(shape), checked_shape(new_shape), transform
+        )
+
+    @staticmethod
+    def from_hlo(text: str, mesh: Mesh) -> Sharding:
+        """The sharding in XLA's text, such as `{devices=[2,2]<=[4]}`, cut by "ceil".
+
+        Device `d` is `mesh.ranks[d]`. The result is on `mesh` if its axes can express the text,
+        and else on a mesh of the same ranks with the text's shape and order.
+        """
+        from mpishard.layout.hlo import read_hlo
+
+        return read_hlo(text, mesh)
+
+    def to_hlo(self, shape: ShapeLike, *, mesh: Mesh | None = None) -> str:
+        """XLA's text for an array of this shape. Raises if no text gives the same blocks.
+
+        Devices are the sharding's ranks in rising order, or `mesh.ranks` for the `mesh` that
+        `from_hlo` will be given.
+        """
+        from mpishard.layout.hlo import write_hlo
+
+        return write_hlo(self, checked_shape(shape), mesh)
+
+    @staticmethod
+    def from_mlir(text: str, mesh: Mesh) -> Sharding:
+        """The sharding in MLIR's `shard.sharding`, `mesh.sharding` or `#mesh.shard<...>`.
+
+        Grid axes are the axes of `mesh` by position. Without offsets, cuts are "trailing".
+        """
+        from mpishard.layout.mlir import read_mlir
+
+        return read_mlir(text, mesh)
+
+    def to_mlir(
+        self,
+        shape: ShapeLike,
+        *,
+        spelling: Literal["shard", "mesh"] | None = None,
+        mesh: Mesh | None = None,
+    ) -> str:
+        """MLIR's text for an array of this shape. Raises if no text gives the same blocks.
+
+        The spelling is "shard", or "mesh" for a partial sharding. The grid is the sharding's own
+        mesh, or the `mesh` that `from_mlir` will be given.
+        """
+        from mpishard.layout.mlir import write_mlir
+
+        return write_mlir(self, checked_shape(shape), spelling, mesh)
+
     def _layout(self, shape: Shape) -> Layout:
+        return _layout(self._key, self._checked_ndim(shape))
+
+    def _checked_ndim(self, shape: Shape) -> Shape:
         if len(shape) < self._least_ndim:
             raise ShardingError(
                 f"{self!r} describes {self._least_ndim} dimensions, but the array has shape "
                 f"{shape}.\nGive at most {len(shape)} entries, in halo= and cuts= too."
             )
-        return _layout(self._key, shape)
+        return shape
 
     def _at(self, place: Place | None) -> Sharding:
         sharding = object.__new__(Sharding)
@@ -167,8 +235,12 @@ class Sharding:
 
     def _options(self) -> dict[str, Any]:
         """The keyword arguments that differ from their defaults."""
-        options = {"halo": self._key[2], "cuts": self._cuts, "partial": self._partial}
-        options["reduction"] = self._reduction
+        options: dict[str, Any] = {
+            "halo": self._key[2],
+            "cuts": self._cuts,
+            "partial": self._partial,
+            "reduction": self._reduction,
+        }
         return {name: value for name, value in options.items() if value and value != "sum"}
 
     def __eq__(self, other: object) -> bool:
