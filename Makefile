@@ -14,6 +14,7 @@ test: $(VENV)/.has-test
 
 bench: $(VENV)/.has-mpich
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/planning.py
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

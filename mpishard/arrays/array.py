@@ -102,7 +102,7 @@ class ShardedArray:
 
         `max_scratch` bounds the bytes that a rank uses beyond the source and the result.
         """
-        limit = checked_scratch(max_scratch)
+        limit = None if max_scratch is None else checked_scratch(max_scratch)
         if out is None:
             return ShardedArray(bind(reshard_p, self._base, sharding=sharding, max_scratch=limit))
         if not isinstance(out, ShardedArray):
@@ -180,6 +180,11 @@ class ShardedArray:
             "a sharded array cannot be pickled, since this rank has only its own block.\n"
             "Write it with ms.save, or pickle x.gather() or x.local."
         )
+
+    def _repr_html_(self) -> str:
+        from mpishard.layout.picture import html
+
+        return html(self.sharding, self.shape)
 
     def __repr__(self) -> str:
         place, block = self._base.place, self._base.local

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -110,17 +111,67 @@ def periodic_halo(n: int) -> Contest:
     )
 
 
+def all_reduce(n: int, ndim: int = 2) -> Contest:
+    shape = (n,) * ndim
+    x, everywhere = _random(shape, _pending()), ms.Sharding(_pending().mesh)
+    out, block, result, spare = _touched(shape, everywhere), x.local, np.ones(shape), np.ones(shape)
+    return Contest(
+        lambda: x.reshard(everywhere, out=out),
+        lambda: COMM.Allreduce(block, result),
+        lambda: np.copyto(spare, block),
+        (out.local, result),
+        x.size,
+    )
+
+
+def reduce_scatter(n: int) -> Contest:
+    x, rows = _random((n, n), _pending()), _split(0)
+    out, block, spare = _touched((n, n), rows), x.local, np.ones((n, n))
+    result = np.ones_like(out.local)
+    return Contest(
+        lambda: x.reshard(rows, out=out),
+        lambda: COMM.Reduce_scatter_block(block, result),
+        lambda: np.copyto(spare, block),
+        (out.local, result),
+        n * n,
+    )
+
+
+def few_by_collective(n: int) -> Contest:
+    mesh, block = _pending().mesh, np.random.default_rng(COMM.rank).random(n)
+    ours, result, spare = (
+        np.asarray(ms.collectives.all_reduce(block, mesh, "x")),
+        np.ones(n),
+        np.ones(n),
+    )
+    return Contest(
+        lambda: ms.collectives.all_reduce(block, mesh, "x"),
+        lambda: COMM.Allreduce(block, result),
+        lambda: np.copyto(spare, block),
+        (ours, result),
+        n,
+    )
+
+
 CASES = {
     "transpose": Case("rows to columns", rows_to_columns, 4096, 2),
     "small-transpose": Case("rows to columns", rows_to_columns, 64, 2),
     "gather-1": Case("all-gather of dimension 1", gather_columns, 4096, 2),
     "gather-0": Case("all-gather of dimension 0", gather_rows, 4096, 2),
     "halo": Case("periodic halo on the last axis", periodic_halo, 256, 3),
+    "all-reduce": Case("all-reduce", all_reduce, 2048, 2),
+    "reduce-scatter": Case("reduce-scatter", reduce_scatter, 2048, 2),
+    "few-reshard": Case("all-reduce by reshard", partial(all_reduce, ndim=1), 8, 1),
+    "few-collective": Case("collectives.all_reduce", few_by_collective, 8, 1),
 }
 
 
 def _split(dim: int, **options: Any) -> ms.Sharding:
     return ms.Sharding(ms.make_mesh((-1,), ("x",)), *[None] * dim, "x", **options)
+
+
+def _pending() -> ms.Sharding:
+    return ms.Sharding(ms.make_mesh((-1,), ("x",)), partial="x")
 
 
 def _touched(shape: tuple[int, ...], sharding: ms.Sharding) -> ms.ShardedArray:

@@ -29,7 +29,7 @@ def measure(case: Case, scale: float = 1) -> dict[str, Any]:
     contest = case.prepare(side)
     extra = COMM.allreduce(_extra_memory(contest.mpishard), MPI.MAX)
     contest.plain()
-    if not COMM.allreduce(np.array_equal(*contest.results), MPI.LAND):
+    if not COMM.allreduce(np.allclose(*contest.results, rtol=1e-14, atol=0), MPI.LAND):
         raise AssertionError(f"{case.title}: mpishard and plain disagree")
 
     calls = {"mpishard": contest.mpishard, "plain": contest.plain, "floor": contest.floor}

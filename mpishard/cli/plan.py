@@ -58,7 +58,7 @@ def plan(
     from mpishard.cli.drawing import draw
     from mpishard.planner import planning
     from mpishard.planner.cost import Network
-    from mpishard.planner.schedule import sharding_text
+    from mpishard.planner.printing import sharding_text
 
     with _reading("--mesh"):
         grid = arguments.read_mesh(mesh)

@@ -60,12 +60,15 @@ class Buffers:
     def scratch(self, size: int) -> Bytes:
         """At least `size` bytes, shared by all steps that end before the next begins."""
         if self._scratch.size < size:
-            self._scratch = self._scratch[:0].copy()  # Freed before its successor is made.
-            for user in list(self.scratch_users):
-                user.forget_tasks()
-            self.scratch_users.clear()
+            self.drop_scratch()
             self._scratch = self.allocate(size)
         return self._scratch
+
+    def drop_scratch(self) -> None:
+        self._scratch = np.empty(0, np.uint8)
+        for user in list(self.scratch_users):
+            user.forget_tasks()
+        self.scratch_users.clear()
 
     def allocate(self, size: int) -> Bytes:
         return np.empty(size, np.uint8)

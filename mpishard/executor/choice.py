@@ -43,7 +43,8 @@ def _reduction(step: Reduce, part: Part, communicator: Communicator, native: boo
     if by_mpi and step.keeps_blocks and step.dtype.kind in "biu":
         return ReduceCall(step, part, communicator, entire=True)
     if step.undivided:
-        return AllTerms(step, part, communicator, native)
+        # Its own way posts a message for each member at once, which suits only small groups.
+        return AllTerms(step, part, communicator, native or step.term_count > _LARGE_GROUP)
     first = (
         ReduceCall(step, part, communicator, entire=False)
         if by_mpi

@@ -105,42 +105,62 @@ class AllTerms(Lowering):
         return iter(())
 
     def stage(self, source: Cells, target: Cells, buffers: Buffers, scratch: Bytes) -> Stage:
+        """The whole step becomes a list of calls, since at this size Python's time is all there is."""
         stage = super().stage(source, target, buffers, scratch)
-        if self._members:
-            rank, everything = self.communicator.rank, index_of(whole(self._shape))
-            rows: Array = np.ndarray((len(self._members), *self._shape), self.dtype, scratch)
-            wires = scratch[: rows.nbytes].reshape(len(rows), rows.nbytes // len(rows))
-            mine = self._members.index(rank)
-            peers = [(wire, peer) for wire, peer in zip(wires, self._members) if peer != rank]
-            fold = folding(self._step.source.reduction, rows)
-            stage.extra = (
-                source[everything],
-                target[everything],
-                rows[mine, ...],
-                wires[mine],
-                wires,
-                peers,
-                fold,
-            )
+        if not self._members:
+            stage.extra = [partial(self._gather, scratch, scratch)] if self._native else []
+            return stage
+        everything, mine = index_of(whole(self._shape)), self._members.index(self.communicator.rank)
+        term, result, reduction = (
+            source[everything],
+            target[everything],
+            self._step.source.reduction,
+        )
+        rows: Array = np.ndarray((len(self._members), *self._shape), self.dtype, scratch)
+        wires = scratch[: rows.nbytes].reshape(len(rows), rows.nbytes // len(rows))
+        data, fold = buffers.expose(term), folding(reduction, rows)
+        pair = len(rows) == 2 and not self._native
+        if (
+            pair
+            and data is not None
+            and buffers.expose(result) is not None
+            and reduction != "average"
+        ):
+            terms = (term, rows[1, ...]) if mine == 0 else (rows[0, ...], term)
+            combine = partial(getattr(np, REDUCTIONS[reduction].ufunc), *terms, out=result)
+            stage.extra = [self._swap(data, wires, mine), combine]
+        else:
+            stage.extra = [
+                partial(buffers.pack, term, rows[mine, ...]),
+                partial(self._gather, wires[mine], wires)
+                if not pair
+                else self._swap(wires[mine], wires, mine),
+                lambda: buffers.unpack(np.asarray(fold(), self.dtype), result),
+            ]
         return stage
 
     def run(self, stage: Stage) -> None:
-        communicator, source = self.communicator, self._step.source
-        group = communicator.subgroup(source.mesh, source.partial) if self._native else communicator
-        if group is None or not self._members:
-            return
-        term, result, row, data, wires, peers, fold = stage.extra
-        transport, tag = group.transport, self.tag
-        stage.buffers.pack(term, row)
+        for call in stage.extra:
+            call()
+
+    def _swap(self, data: Bytes, wires: Bytes, mine: int) -> Callable[[], None]:
+        peer, tag = self._members[1 - mine], self.tag
+        return partial(
+            self.communicator.transport.sendrecv, data, peer, tag, wires[1 - mine], peer, tag
+        )
+
+    def _gather(self, data: Bytes, wires: Bytes) -> None:
+        communicator, source, tag = self.communicator, self._step.source, self.tag
         if self._native:
-            transport.allgather(data.copy(), wires.reshape(-1), None)
-        elif len(peers) == 1:
-            into, peer = peers[0]
-            transport.sendrecv(data, peer, into, peer, tag)
-        else:
-            requests = [transport.irecv(into, peer, tag) for into, peer in peers]
-            transport.wait(requests + [transport.isend(data, peer, tag) for _, peer in peers])
-        stage.buffers.unpack(np.asarray(fold(), self.dtype), result)
+            if group := communicator.subgroup(source.mesh, source.partial):
+                group.transport.allgather(data.copy(), wires.reshape(-1), None)
+            return
+        transport = communicator.transport
+        peers = [
+            (wire, peer) for wire, peer in zip(wires, self._members) if peer != communicator.rank
+        ]
+        requests = [transport.irecv(into, peer, tag) for into, peer in peers]
+        transport.wait(requests + [transport.isend(data, peer, tag) for _, peer in peers])
 
 
 def mpi_operand(step: Reduce) -> tuple[np.dtype[Any], str] | None:

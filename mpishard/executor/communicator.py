@@ -106,6 +106,8 @@ class Communicator:
         for key in list(self._subgroups):
             self._evict(key)
         self.transport.free()
+        for place in self.places.values():
+            place.buffers.drop_scratch()
         self._routines.clear()
         self.prepared.clear()
         self.places.clear()

@@ -48,24 +48,22 @@ def _hand_over_unfinished_sends() -> None:
 class MPITransport:
     """Moves bytes over a communicator that nobody else uses."""
 
+    nobody = MPI.PROC_NULL
+
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm = comm
         self.rank, self.size = comm.rank, comm.size
         # mpi4py's own methods, since a wrapper would show in the time of a small step.
         self.isend: Callable[..., Request] = comm.Isend
         self.irecv: Callable[..., Request] = comm.Irecv
+        self.sendrecv: Callable[..., None] = comm.Sendrecv
         self.wait: Callable[..., Any] = MPI.Request.Waitall
-
-    def sendrecv(
-        self, data: Bytes, receiver: int | None, into: Bytes, sender: int | None, tag: int
-    ) -> None:
-        self._comm.Sendrecv(data, _or_nobody(receiver), tag, into, _or_nobody(sender), tag)
 
     def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
         if counts is None:
             self._comm.Allgather(data, into)
         else:
-            self._comm.Allgatherv(data, [into, counts])
+            self._comm.Allgatherv(_apart(data), [into, counts])
 
     def alltoall(
         self, data: Bytes, into: Bytes, counts: tuple[Sequence[int], Sequence[int]] | None
@@ -73,7 +71,7 @@ class MPITransport:
         if counts is None:
             self._comm.Alltoall(data, into)
         else:
-            self._comm.Alltoallv([data, counts[0]], [into, counts[1]])
+            self._comm.Alltoallv([_apart(data), counts[0]], [into, counts[1]])
 
     def bcast(self, data: Bytes, root: int) -> None:
         self._comm.Bcast(data, root)
@@ -82,9 +80,9 @@ class MPITransport:
         self, data: NDArray[Any], into: NDArray[Any], ufunc: str, counts: Sequence[int] | None
     ) -> None:
         if counts is None:
-            self._comm.Allreduce(data, into, _OPERATIONS[ufunc])
+            self._comm.Allreduce(_apart(data), into, _OPERATIONS[ufunc])
         else:
-            self._comm.Reduce_scatter(data, into, counts, _OPERATIONS[ufunc])
+            self._comm.Reduce_scatter(_apart(data), _apart(into), counts, _OPERATIONS[ufunc])
 
     def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
         while _unfinished_sends and _unfinished_sends[0][0].Test():
@@ -137,5 +135,6 @@ def _keyval() -> int:
     return MPI.Comm.Create_keyval(delete_fn=on_free)
 
 
-def _or_nobody(peer: int | None) -> int:
-    return MPI.PROC_NULL if peer is None else peer
+def _apart(buffer: NDArray[Any]) -> NDArray[Any]:
+    """An empty view has its base's address, which MPICH would refuse as an aliased buffer."""
+    return buffer if buffer.size else buffer.copy()

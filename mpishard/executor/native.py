@@ -28,14 +28,15 @@ class Sendrecv(Lowering):
         return rounds(self._part.sends, self._part.receives, self.dtype.itemsize, self._limits)
 
     def move(self, stage: Stage) -> None:
-        nobody = stage.scratch[:0], None
+        transport, tag = self.communicator.transport, self.tag
+        nobody = stage.scratch[:0], transport.nobody
         self.copy(stage.keeps)
         for outboxes, inboxes, packs, unpacks in stage.rounds:
             for view, wire in packs:
                 stage.buffers.pack(view, wire)
             data, receiver = outboxes[0] if outboxes else nobody
             into, sender = inboxes[0] if inboxes else nobody
-            self.communicator.transport.sendrecv(data, receiver, into, sender, self.tag)
+            transport.sendrecv(data, receiver, tag, into, sender, tag)
             self.unpack(unpacks, stage.buffers)
 
 

@@ -45,7 +45,8 @@ class Tickets:
         if self._theirs is None:
             group.transport.allgather(self.mine.copy(), self.all.reshape(-1), None)
         else:  # Half the time of MPI's collective.
-            group.transport.sendrecv(self.mine, 1 - group.rank, self._theirs, 1 - group.rank, _TAG)
+            peer = 1 - group.rank
+            group.transport.sendrecv(self.mine, peer, _TAG, self._theirs, peer, _TAG)
         return self._stamps.tobytes() == stamp * group.size
 
 

@@ -27,20 +27,18 @@ class Observable(Protocol):
 class Task:
     """A lowered step, tied to its blocks."""
 
-    __slots__ = ("lowering", "stage")
+    __slots__ = ("lowering", "run", "stage")
 
     def __init__(self, lowering: Lowering, buffers: Buffers, source: Cells, target: Cells) -> None:
         # Other steps may run while a posted one is under way, so it cannot share their scratch.
         get = buffers.allocate if isinstance(lowering, Posted) else buffers.scratch
         self.lowering = lowering
         self.stage = lowering.stage(source, target, buffers, get(lowering.scratch_bytes))
+        self.run = partial(observed, lowering, lowering.run, self.stage)
 
     @property
     def repeatable(self) -> bool:
         return self.lowering.kept_rounds is not None
-
-    def run(self) -> None:
-        observed(self.lowering, self.lowering.run, self.stage)
 
 
 class Exchange:

@@ -104,6 +104,8 @@ def _deliver(send: _Post, receive: _Post) -> None:
 class ThreadTransport:
     """One thread's view of a group of threads."""
 
+    nobody = -1
+
     def __init__(self, board: Switchboard, members: Sequence[int], me: int) -> None:
         self._board, self._members, self._me = board, members, me
         self._name = hash(tuple(members))
@@ -120,10 +122,10 @@ class ThreadTransport:
             self._board.wait(request)
 
     def sendrecv(
-        self, data: Bytes, receiver: int | None, into: Bytes, sender: int | None, tag: int
+        self, data: Bytes, receiver: int, tag: int, into: Bytes, sender: int, its_tag: int, /
     ) -> None:
-        receives = [] if sender is None else [self.irecv(into, sender, tag)]
-        self.wait(receives + ([] if receiver is None else [self.isend(data, receiver, tag)]))
+        receives = [] if sender == self.nobody else [self.irecv(into, sender, its_tag)]
+        self.wait(receives + ([] if receiver == self.nobody else [self.isend(data, receiver, tag)]))
 
     def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
         self._swap([data] * self.size, self._parts(into, counts), "allgather")

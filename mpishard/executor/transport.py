@@ -19,13 +19,15 @@ class Transport(Protocol):
 
     rank: int
     size: int
+    nobody: int
+    """The peer for the half of a `sendrecv` that is not wanted."""
 
     def isend(self, data: Bytes, peer: int, tag: int) -> Request: ...
     def irecv(self, into: Bytes, peer: int, tag: int) -> Request: ...
     def wait(self, requests: list[Request]) -> None: ...
 
     def sendrecv(
-        self, data: Bytes, receiver: int | None, into: Bytes, sender: int | None, tag: int
+        self, data: Bytes, receiver: int, tag: int, into: Bytes, sender: int, its_tag: int, /
     ) -> None: ...
 
     def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:

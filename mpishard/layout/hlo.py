@@ -1,4 +1,4 @@
-"""Shardings from and to XLA's text. Device `d` is the mesh's `d`-th rank."""
+"""Shardings from and to XLA's text. Device `d` is the mesh's `d`-th lowest rank."""
 
 from collections.abc import Iterable
 from math import prod
@@ -19,7 +19,7 @@ def read_hlo(text: str, mesh: Mesh) -> Sharding:
     if tiling is None:
         return Sharding(mesh)
     counts, devices = tiling
-    listed = mesh.ranks if mesh._order else range(mesh.size)
+    listed = sorted(mesh.ranks) if mesh._order else range(mesh.size)
     ranks = [listed[device] for device in devices]
     if len(ranks) < mesh.size:
         return Sharding(single(ranks[0])._at(mesh._place))
@@ -46,7 +46,7 @@ def write_hlo(sharding: Sharding, shape: Shape, mesh: Mesh | None) -> str:
     _check_expressible(layout)
     if mesh is None and own.size == 1 and own._lists_ranks:
         return f"{{maximal device={own.ranks[0]}}}"
-    numbered = sorted(own.ranks) if mesh is None else checked_mesh(mesh).ranks
+    numbered = sorted((own if mesh is None else checked_mesh(mesh)).ranks)
     device_of = {rank: device for device, rank in enumerate(numbered)}
     if own.size not in (1, len(numbered)) or not device_of.keys() >= set(own.ranks):
         raise ShardingError(

@@ -115,7 +115,7 @@ def _device(scanner: Scanner, device_count: int) -> int:
     if device >= device_count:
         raise scanner.error(
             f"there is no device {device} among {device_count} devices",
-            f"Devices are positions in the mesh, from 0 to {device_count - 1}.",
+            f"Devices number the mesh's ranks, from 0 to {device_count - 1}.",
             scanner.peek(-1),
         )
     return device

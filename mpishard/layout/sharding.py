@@ -180,7 +180,7 @@ class Sharding:
     def to_hlo(self, shape: ShapeLike, *, mesh: Mesh | None = None) -> str:
         """XLA's text for an array of this shape. Raises if no text gives the same blocks.
 
-        Devices are the sharding's ranks in rising order, or `mesh.ranks` for the `mesh` that
+        Devices are the sharding's ranks in rising order, or those of the `mesh` that
         `from_hlo` will be given.
         """
         from mpishard.layout.hlo import write_hlo
@@ -242,6 +242,11 @@ class Sharding:
             "reduction": self._reduction,
         }
         return {name: value for name, value in options.items() if value and value != "sum"}
+
+    def _repr_html_(self) -> str:
+        from mpishard.layout.picture import html
+
+        return html(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sharding) and self._key == other._key

@@ -42,13 +42,12 @@ class Interpreter(Protocol):
     def __call__(self, primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any: ...
 
 
-def eager(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
-    """Runs each call at once. Its values are `Block`s."""
-    return primitive.kernel(primitive.rule(*operands, **parameters), *operands, **parameters)
-
-
-interpreter: ContextVar[Interpreter] = ContextVar("mpishard.interpreter", default=eager)
+interpreter: ContextVar[Interpreter | None] = ContextVar("mpishard.interpreter", default=None)
+"""None stands for the eager interpreter, which runs each call at once on `Block`s."""
 
 
 def bind(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
-    return interpreter.get()(primitive, *operands, **parameters)
+    if (current := interpreter.get()) is not None:
+        return current(primitive, *operands, **parameters)
+    # Written out here, since one more call would show in the time of a small operation.
+    return primitive.kernel(primitive.rule(*operands, **parameters), *operands, **parameters)

@@ -22,7 +22,17 @@ from mpishard.planner.printing import array_text
 def _reshard_rule(
     x: Block, out: Block | None = None, *, sharding: Sharding, max_scratch: int | None
 ) -> ArraySpec:
-    result = ArraySpec(x.spec.shape, x.spec.dtype, placed_sharding(sharding, x.place))
+    shape, dtype, _ = x.spec
+    if (
+        out
+        and out is not x
+        and out.place is x.place
+        and out.spec.sharding is sharding
+        and out.spec.shape == shape
+        and out.spec.dtype == dtype
+    ):
+        return out.spec  # The usual case in a loop.
+    result = ArraySpec(shape, dtype, placed_sharding(sharding, x.place))
     if out is not None:
         _check_out(x, out, result)
     return result

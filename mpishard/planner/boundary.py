@@ -12,6 +12,7 @@ Boundary: TypeAlias = str | Sequence[str | None] | None
 Modes: TypeAlias = tuple[str | None, ...]
 
 MODES = ("wrap", "edge", "reflect", "symmetric", "constant", None)
+_MOST_IMAGES = 1000  # Each is a copy of its own, to plan and to run.
 
 
 def modes_for(boundary: Any, layout: Layout) -> Modes:
@@ -29,6 +30,14 @@ def modes_for(boundary: Any, layout: Layout) -> Modes:
         for mode, halo in zip(given if several else given * ndim, layout.halo)
     )
     for dim, (mode, length) in enumerate(zip(modes, layout.shape)):
+        if (
+            mode in ("wrap", "reflect", "symmetric")
+            and max(layout.halo[dim]) > _MOST_IMAGES * length > 0
+        ):
+            raise ShardingError(
+                f"a halo of {max(layout.halo[dim])} would repeat dimension {dim}, of length {length}, "
+                f"more than {_MOST_IMAGES} times.\nUse a narrower halo."
+            )
         if length == 0 and mode not in ("constant", None):
             raise ShardingError(
                 f"boundary={mode!r} cannot extend dimension {dim} of shape {layout.shape}, which "

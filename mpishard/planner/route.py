@@ -85,12 +85,14 @@ class Route:
         needed, senders = np.ones_like(ranks), np.ones_like(ranks)
         own = np.array([rank in source.blocks for rank in target.blocks], np.intp)
         served = largest = 1
-        for spans, lengths, have, want in zip(self.spans, self._lengths, held, wanted):
-            needed *= np.array([sum(row.values()) for row in lengths])[want]
-            senders *= np.array([len(row) for row in lengths])[want]
-            own *= [lengths[j].get(i, 0) for i, j in zip(have.tolist(), want.tolist())]
-            served *= max(sum([lengths[j][i] for j in row]) for i, row in enumerate(spans.out_of))
-            largest *= max(max(row.values(), default=0) for row in lengths)
+        for spans, have, want in zip(self.spans, held, wanted):
+            origins, blocks, cells = spans.pairs
+            count = len(spans.target) - 1
+            needed *= np.bincount(blocks, cells, count).astype(np.intp)[want]
+            senders *= np.bincount(blocks, minlength=count)[want]
+            own *= [spans.lengths.get(pair, 0) for pair in zip(have.tolist(), want.tolist())]
+            served *= int(np.bincount(origins, cells, 1).max())
+            largest *= int(cells.max(initial=0))
         received = needed - own
         sent = served * target.holders.shape[-1] // source.holders.shape[-1] - int(own.max())
         return Traffic(ranks, received, senders - (own > 0), max(sent, 0), largest)
@@ -99,23 +101,9 @@ class Route:
         block, cells = self.source.blocks.get(sender), 1
         if block is None:
             return 0
-        for lengths, i, j in zip(self._lengths, block, self.target.blocks[receiver]):
-            cells *= lengths[j].get(i, 0)
+        for spans, pair in zip(self.spans, zip(block, self.target.blocks[receiver])):
+            cells *= spans.lengths.get(pair, 0)
         return cells if cells and self._sender(block, receiver) == sender else 0
-
-    @cached_property
-    def _lengths(self) -> list[list[dict[int, int]]]:
-        """The cells that travel, by dimension, target block and source block."""
-        return [
-            [
-                {
-                    i: sum([len(s.cells) for s in row if s.home == s.target])
-                    for i, row in into.items()
-                }
-                for into in spans.into
-            ]
-            for spans in self.spans
-        ]
 
     def _between(self, block: Block, wanted: Block) -> list[list[Span]]:
         return [spans.into[j][i] for spans, i, j in zip(self.spans, block, wanted)]

@@ -1,8 +1,13 @@
 """One dimension of a move: which cells of which source block each target block needs."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from mpishard.layout.box import cut, overlap, shifted
 
@@ -20,27 +25,55 @@ class Span(NamedTuple):
     target: range
 
 
+@dataclass(frozen=True)
 class Spans:
-    """All spans of one dimension, to look up from either end."""
+    """All spans of one dimension, to look up from either end. Blocks are given by their offsets."""
 
-    def __init__(
-        self,
-        source: Sequence[int],
-        target: Sequence[int],
-        halo: tuple[int, int] = (0, 0),
-        mode: str | None = None,
-    ) -> None:
-        self.into: list[dict[int, list[Span]]] = [{} for _ in target[1:]]
+    source: Sequence[int]
+    target: Sequence[int]
+    halo: tuple[int, int] = (0, 0)
+    mode: str | None = None
+
+    @cached_property
+    def into(self) -> list[dict[int, list[Span]]]:
         """`into[target block][source block]`"""
-        self.out_of: list[list[int]] = [[] for _ in source[1:]]
+        table: list[dict[int, list[Span]]] = []
+        for start, stop in pairwise(self.target):
+            table.append({})
+            window = range(start - self.halo[0], stop + self.halo[1])
+            for block, span in _spans(self.source, window, self.mode):
+                table[-1].setdefault(block, []).append(span)
+        return table
+
+    @cached_property
+    def out_of(self) -> list[list[int]]:
         """The target blocks that need something of each source block."""
-        for block, (start, stop) in enumerate(pairwise(target)):
-            needs = self.into[block]
-            for origin, span in _spans(source, range(start - halo[0], stop + halo[1]), mode):
-                if origin not in needs:
-                    needs[origin] = []
-                    self.out_of[origin].append(block)
-                needs[origin].append(span)
+        table: list[list[int]] = [[] for _ in self.source[1:]]
+        for block, needs in enumerate(self.into):
+            for origin in needs:
+                table[origin].append(block)
+        return table
+
+    @cached_property
+    def pairs(self) -> NDArray[np.intp]:
+        """Three rows: source blocks, target blocks, and the cells that each has for the other."""
+        if not any(self.halo):  # The cuts alone tell, so a cost needs no spans.
+            cuts = np.union1d(self.source, self.target)
+            blocks = (
+                np.searchsorted(each, cuts[:-1], "right") - 1 for each in (self.source, self.target)
+            )
+            return np.array([*blocks, np.diff(cuts)])
+        pairs = [
+            (origin, block, sum(len(span.cells) for span in spans if span.home == span.target))
+            for block, needs in enumerate(self.into)
+            for origin, spans in needs.items()
+        ]
+        return np.array(pairs, np.intp).reshape(-1, 3).T
+
+    @cached_property
+    def lengths(self) -> dict[tuple[int, int], int]:
+        origins, blocks, cells = self.pairs.tolist()
+        return dict(zip(zip(origins, blocks), cells))
 
 
 def outside(window: range, inside: range) -> list[range]:

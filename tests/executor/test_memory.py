@@ -11,7 +11,7 @@ from mpishard.executor.context import current
 
 
 def peak_of(action):
-    current().place().buffers.__init__()  # Forget the scratch of earlier tests.
+    current().place().buffers.drop_scratch()  # Forget the scratch of earlier tests.
     tracemalloc.start()
     try:
         action()

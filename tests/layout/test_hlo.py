@@ -52,14 +52,14 @@ def test_cuts_are_ceil():
     assert [len(box[0]) for box in blocks(sharding, (5,), range(4))] == [2, 2, 1, 0]
 
 
-def test_devices_are_positions_in_the_mesh():
+def test_devices_are_the_meshs_ranks_in_rising_order():
     mesh = Mesh((3,), ("x",), ranks=[7, 2, 5])
     sharding = Sharding.from_hlo("{devices=[3]1,2,0}", mesh)
-    assert sharding.owner((3,), [[0, 1, 2]]).tolist() == [2, 5, 7]
-    assert sharding.to_hlo((3,), mesh=mesh) == "{devices=[3]1,2,0}"
-    assert sharding.to_hlo((3,)) == "{devices=[3]<=[3]}"
+    assert sharding.owner((3,), [[0, 1, 2]]).tolist() == [5, 7, 2]
+    assert sharding.to_hlo((3,)) == "{devices=[3]1,2,0}"
+    assert Sharding.from_hlo("{devices=[3]1,2,0}", sharding.mesh).index((3,), 7) == (slice(1, 2),)
     alone = Sharding.from_hlo("{maximal device=2}", mesh)
-    assert alone.mesh.ranks == (5,)
+    assert alone.mesh.ranks == (7,)
     assert alone.to_hlo((3,), mesh=mesh) == "{maximal device=2}"
     with pytest.raises(ms.ShardingError, match="on one device or on all"):
         sharding.to_hlo((3,), mesh=LINE)
