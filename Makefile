@@ -12,7 +12,7 @@ demo: $(VENV)/.has-plot
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest
 
-bench: $(VENV)/.has-mpich
+bench: $(VENV)/.has-plot
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/planning.py
 

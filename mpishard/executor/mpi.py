@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import os
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -138,3 +139,11 @@ def _keyval() -> int:
 def _apart(buffer: NDArray[Any]) -> NDArray[Any]:
     """An empty view has its base's address, which MPICH would refuse as an aliased buffer."""
     return buffer if buffer.size else buffer.copy()
+
+
+def cuda_aware() -> bool:
+    """Whether this MPI says that it takes GPU memory. One that cannot be asked is taken not to."""
+    if "CRAY" in MPI.Get_library_version():  # It has no such call, and must be switched on.
+        return os.environ.get("MPICH_GPU_SUPPORT_ENABLED") == "1"
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return query is not None and query() == 1
