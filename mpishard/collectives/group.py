@@ -14,17 +14,18 @@ from mpishard.errors import MismatchError, ShardingError, who_has_what, whole_nu
 from mpishard.executor.buffers import Array, as_array
 from mpishard.executor.choice import lower
 from mpishard.executor.communicator import Communicator
-from mpishard.executor.context import place_of, placed
-from mpishard.executor.lowering import Lowering
+from mpishard.executor.context import Place, place_of, placed
 from mpishard.executor.roll_call import Found, roll_call
 from mpishard.executor.runner import Task
-from mpishard.layout.box import Shape
 from mpishard.layout.mesh import Mesh, describe
 from mpishard.layout.spec import checked_dtype
 from mpishard.planner.group_steps import Blocks, Planned
 
 Axes: TypeAlias = str | int | Sequence[str | int]
 Coordinates: TypeAlias = int | Sequence[int]
+
+_SMALL_BLOCK = 16 << 10
+"""Up to this, copying a block to where a task is already tied costs less than tying a new one."""
 
 
 class Group:
@@ -86,22 +87,75 @@ class Group:
 
         def describe() -> Found:
             nonlocal array
-            if only_from not in (None, group.rank):
-                return None
-            array = self.adopt(block, dtype)
-            return array.shape, array.dtype
+            if only_from in (None, group.rank):
+                array = self.adopt(block, dtype)
+                return array.shape, array.dtype
+            # Ignored; but if it is like the root's, the members need not ask the root about its own.
+            return (block.shape, block.dtype) if isinstance(block, np.ndarray) else None
 
         findings = roll_call(group, (planner.__name__, *arguments), describe)
-        blocks = blocks_of(findings if only_from is None else [findings[only_from]] * self.size)
-        lowering, shape = group.routine(
-            (planner, blocks, arguments), _lowered, planner, blocks, arguments, group
+        found = tuple(findings if only_from is None else [findings[only_from]] * self.size)
+        key = planner, found, arguments, self.place
+        routine = group.routine(key, _Routine, planner, found, arguments, group, self.place)
+        return routine.run(array)
+
+
+class _Routine:
+    """A collective, lowered for one member and one set of shapes."""
+
+    def __init__(
+        self,
+        planner: Callable[..., Planned],
+        findings: Sequence[Found],
+        arguments: tuple[Hashable, ...],
+        group: Communicator,
+        place: Place,
+    ) -> None:
+        blocks = blocks_of(findings)
+        step, shapes = planner(blocks, *arguments)
+        self._shape, self._dtype, self._buffers = shapes[group.rank], blocks.dtype, place.buffers
+        self._lowering = None if step is None else lower(step, group, place.device)
+        self._bound: tuple[Array, Array, Task] | None = None
+        if self._lowering is not None:
+            self._lowering.op = planner.__name__
+            own = blocks.shapes[group.rank]
+            sizes = (prod(shape or ()) * blocks.dtype.itemsize for shape in (own, self._shape))
+            if max(sizes) <= _SMALL_BLOCK and self._lowering.kept_rounds is not None:
+                term, result = place.buffers.xp.empty(own, blocks.dtype), self._result()
+                self._bound = term, result, Task(self._lowering, place.buffers, term, result, True)
+
+    def run(self, block: Array) -> Array | None:
+        if self._bound is not None:
+            term, result, task = self._bound
+            if block.shape == term.shape and term.size:  # Else it is ignored.
+                term[...] = block
+            task.run()
+            result = result.copy()
+        else:
+            result = self._result()
+            if self._lowering is not None:
+                Task(self._lowering, self._buffers, block, result).run()
+        return None if self._shape is None else result
+
+    def _result(self) -> Array:
+        result: Array = self._buffers.xp.empty(
+            0 if self._shape is None else self._shape, self._dtype
         )
-        result_block: Array = self.place.buffers.xp.empty(
-            0 if shape is None else shape, blocks.dtype
-        )
-        if lowering is not None:
-            Task(lowering, self.place.buffers, array, result_block).run()
-        return None if shape is None else result_block
+        return result
+
+
+def group_of(mesh: Mesh, axes: Axes) -> Group:
+    """The group, made once for each way of asking."""
+    place: Any = getattr(mesh, "_place", None)
+    try:
+        key = mesh._key, tuple(axes) if type(axes) is list else axes, place
+        group: Group | None = place.communicator.prepared.get(key)
+    except (AttributeError, TypeError):
+        return Group(mesh, axes)
+    if group is None:
+        group = Group(mesh, axes)
+        place.communicator.prepare(key, group)
+    return group
 
 
 def axis_numbers(mesh: Mesh, axes: Axes) -> tuple[int, ...]:
@@ -131,17 +185,3 @@ def integer(value: Any, what: str) -> int:
         return operator.index(value)
     except TypeError:
         raise ShardingError(f"{what} must be a whole number, not {value!r}.") from None
-
-
-def _lowered(
-    planner: Callable[..., Planned],
-    blocks: Blocks,
-    arguments: tuple[Hashable, ...],
-    group: Communicator,
-) -> tuple[Lowering | None, Shape | None]:
-    step, shapes = planner(blocks, *arguments)
-    if step is None:
-        return None, shapes[group.rank]
-    lowering = lower(step, group)
-    lowering.op = planner.__name__
-    return lowering, shapes[group.rank]

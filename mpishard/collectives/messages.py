@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpishard.collectives.group import Axes, Coordinates, Group
+from mpishard.collectives.group import Axes, Coordinates, Group, group_of
 from mpishard.executor.buffers import Array, to_host
 from mpishard.executor.mail import Mail
 from mpishard.executor.runner import observed
@@ -12,7 +12,7 @@ from mpishard.layout.mesh import Mesh
 
 def send(block: ArrayLike, mesh: Mesh, axes: Axes, destination: Coordinates = 0) -> Array | None:
     """Send a copy of the block to one member, without waiting for its `recv`. Returns the block."""
-    group = Group(mesh, axes)
+    group = group_of(mesh, axes)
     peer = _peer(group, destination, "destination")
     if peer is None:
         return None
@@ -25,7 +25,7 @@ def send(block: ArrayLike, mesh: Mesh, axes: Axes, destination: Coordinates = 0)
 
 def recv(block: ArrayLike, mesh: Mesh, axes: Axes, source: Coordinates = 0) -> Array | None:
     """The next block that one member has sent here. `block` gives only its shape and dtype."""
-    group = Group(mesh, axes)
+    group = group_of(mesh, axes)
     peer = _peer(group, source, "source")
     if peer is None:
         return None

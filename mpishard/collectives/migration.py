@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpishard.collectives.group import Axes, Group, blocks_of
+from mpishard.collectives.group import Axes, Group, blocks_of, group_of
 from mpishard.errors import MismatchError, ShardingError, who_has_what
 from mpishard.executor.buffers import Array, to_host
 from mpishard.executor.choice import lower
@@ -21,7 +21,7 @@ def exchange(
     Returns the rows received, in the senders' order and then in their own. Over all axes of a mesh,
     in order, positions are ranks, so `Sharding.owner` gives the destinations.
     """
-    group = Group(mesh, axes)
+    group = group_of(mesh, axes)
     if group.size == 1:
         return None if group.mesh.coords is None else _checked(group, rows, destinations)[0]
     communicator = group.communicator()
@@ -53,7 +53,7 @@ def exchange(
     step = steps.exchange(communicator.rank, sent, received, most, row_shapes[0], dtype)
     sorted_rows = array.take(buffers.adopt(np.argsort(members, kind="stable")), axis=0)
     result: Array = buffers.xp.empty((sum(received), *row_shapes[0]), dtype)
-    Task(lower(step, communicator), buffers, sorted_rows, result).run()
+    Task(lower(step, communicator, buffers.device), buffers, sorted_rows, result).run()
     return result
 
 

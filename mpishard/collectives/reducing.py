@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from mpishard.collectives.group import Axes, Coordinates, Group, blocks_of, integer
+from mpishard.collectives.group import Axes, Coordinates, Group, blocks_of, group_of, integer
 from mpishard.executor.buffers import Array
 from mpishard.executor.roll_call import RIDER_BYTES, Rider
 from mpishard.executor.runner import observed
@@ -41,7 +41,7 @@ def all_reduce(
     except (AttributeError, TypeError):
         key = rider = None
     if rider is None:
-        group = Group(mesh, axes)
+        group = group_of(mesh, axes)
         rider = _rider(group, block, checked_reduction(reduction), dtype)
         if rider is None:
             return group.run(steps.all_reduce, block, reduction, dtype=dtype)
@@ -65,7 +65,7 @@ def reduce_scatter(
 ) -> Array | None:
     """On member k, the k-th of equal pieces of the reduction."""
     axis, reduction = integer(scatter_axis, "scatter_axis"), checked_reduction(reduction)
-    return Group(mesh, axes).run(steps.reduce_scatter, block, axis, reduction, dtype=dtype)
+    return group_of(mesh, axes).run(steps.reduce_scatter, block, axis, reduction, dtype=dtype)
 
 
 def reduce(
@@ -77,7 +77,7 @@ def reduce(
     dtype: DTypeLike | None = None,
 ) -> Array | None:
     """As `all_reduce` on the root, and None elsewhere."""
-    group = Group(mesh, axes)
+    group = group_of(mesh, axes)
     member, reduction = group.position(root, "root"), checked_reduction(reduction)
     return group.run(steps.reduce, block, member, reduction, dtype=dtype)
 
@@ -87,7 +87,8 @@ def _rider(
 ) -> Rider | None:
     """The short way, if it is open to this call. Members that agree on the call all take it."""
     communicator = group.communicator() if group.size > 1 else None
-    if communicator is None or communicator.algorithm or group.place.device != "cpu":
+    large = getattr(block, "size", 0) > RIDER_BYTES
+    if large or communicator is None or communicator.algorithm or group.place.device != "cpu":
         return None
     try:
         term = group.adopt(block, dtype)

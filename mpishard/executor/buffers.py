@@ -11,11 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpishard.errors import ShardingError
+from mpishard.executor.gpus import load_cupy
 from mpishard.executor.transport import Bytes
-from mpishard.layout.box import Box, Index, index_of, relative, shape_of, size_of
+from mpishard.layout.box import Box, Index, Shape, index_of, relative, shape_of, size_of
 
 Array: TypeAlias = NDArray[Any]
 """A NumPy or a CuPy array."""
+Pairs: TypeAlias = list[tuple[Array, Array]]
+"""Views to copy, as (from, to)."""
+
+_DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
 class Cells(Protocol):
@@ -29,7 +34,10 @@ class TaskKeeper(Protocol):
 
 
 class Buffers:
-    """Blocks in host memory, and the scratch through which messages are staged."""
+    """Blocks in host memory, and the scratch through which messages are staged.
+
+    On a GPU, copies are only queued: the transport may see their memory after `synchronize`.
+    """
 
     device = "cpu"
     xp: ModuleType = np
@@ -38,6 +46,9 @@ class Buffers:
         self._scratch: Bytes = np.empty(0, np.uint8)
         self.scratch_users: WeakSet[TaskKeeper] = WeakSet()
         """Those who keep views of the scratch, and must let go when it is outgrown."""
+
+    def check(self, dtype: np.dtype[Any]) -> None:
+        """Raise if this device cannot hold the dtype."""
 
     def adopt(self, array: Any) -> Array:
         """The array on this device, copied only if it is elsewhere."""
@@ -51,11 +62,28 @@ class Buffers:
         """The view's own memory, if the transport can use it as it is."""
         return view.reshape(-1).view(np.uint8) if view.flags.c_contiguous else None
 
-    def pack(self, view: Array, wire: Array) -> None:
-        wire[...] = view
+    def wire(self, shape: Shape, dtype: np.dtype[Any], scratch: Bytes, offset: int) -> Array:
+        """A part of the scratch, as an array."""
+        return np.ndarray(shape, dtype, scratch, offset)
 
-    def unpack(self, wire: Array, view: Array) -> None:
-        view[...] = wire
+    def pack(self, pairs: Pairs) -> None:
+        for view, wire in pairs:
+            wire[...] = view
+
+    def unpack(self, pairs: Pairs) -> None:
+        for wire, view in pairs:
+            view[...] = wire
+
+    def fetch(self, wire: Array) -> Array:
+        """The wire's cells, where they can be combined with a block's."""
+        return wire
+
+    def synchronize(self) -> None:
+        """Wait for all queued work."""
+
+    def through_host(self) -> Buffers:
+        """Buffers for the same blocks whose scratch is host memory."""
+        return self
 
     def scratch(self, size: int) -> Bytes:
         """At least `size` bytes, shared by all steps that end before the next begins."""
@@ -75,18 +103,29 @@ class Buffers:
 
 
 def as_array(value: Any) -> Array:
-    """A plain array on whichever device the value is, without a copy where it is an array."""
+    """A NumPy or CuPy array on whichever device the value is, without a copy where it is an array."""
+    if type(value) is np.ndarray:
+        return value
     if isinstance(value, np.ma.MaskedArray):
         raise ShardingError(
             "a masked array cannot be sharded: its mask would be lost.\n"
             "Pass a.filled(np.nan), or shard a.data and np.ma.getmaskarray(a) separately."
         )
-    array: Array = value if hasattr(value, "__cuda_array_interface__") else np.asarray(value)
+    array: Array
+    if hasattr(value, "__cuda_array_interface__"):
+        array = load_cupy().asarray(value)
+    elif hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_GPUS:
+        array = load_cupy().from_dlpack(value)
+    elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
+        array = np.from_dlpack(value)
+    else:
+        array = np.asarray(value)
     return array
 
 
-def to_host(array: Any) -> Array:
-    return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") else array)
+def to_host(value: Any) -> Array:
+    array = as_array(value)
+    return array if isinstance(array, np.ndarray) else array.get()
 
 
 class Patchwork:

@@ -16,29 +16,35 @@ _LARGE_GROUP = 8
 _SMALL_PIECE = 16 << 10
 
 
-def lower(step: Step, communicator: Communicator) -> Lowering:
+def lower(step: Step, communicator: Communicator, device: str) -> Lowering:
     """This rank's part in a step."""
     part, native = _part(step, communicator), _runs_natively(step, communicator)
     if isinstance(step, Reduce) and step.scratch_bytes:
-        return _reduction(step, part, communicator, native)
+        return _reduction(step, part, communicator, device, native)
     if native:
         return (GroupCall if step.collective else Sendrecv)(step, part, communicator)
-    return Pipelined(step, part, communicator)
+    return Pipelined(step, part, communicator, on_host=device == "cpu")
 
 
-def lower_adjoint(step: Step, communicator: Communicator) -> Lowering:
+def lower_adjoint(step: Step, communicator: Communicator, device: str) -> Lowering:
     """A halo update backwards: each cell goes back the way it came, and is added to its source."""
-    kind = Sendrecv if _runs_natively(step, communicator) else Pipelined
-    lowering = kind(step, _part(step, communicator).reversed(), communicator, adds=True)
+    part = _part(step, communicator).reversed()
+    lowering = (
+        Sendrecv(step, part, communicator, adds=True)
+        if _runs_natively(step, communicator)
+        else Pipelined(step, part, communicator, adds=True, on_host=device == "cpu")
+    )
     lowering.op = "accumulate_halo"
     return lowering
 
 
-def lower_posted(step: Step, communicator: Communicator) -> Posted:
+def lower_posted(step: Step, communicator: Communicator, device: str) -> Posted:
     return Posted(step, _part(step, communicator), communicator)
 
 
-def _reduction(step: Reduce, part: Part, communicator: Communicator, native: bool) -> Lowering:
+def _reduction(
+    step: Reduce, part: Part, communicator: Communicator, device: str, native: bool
+) -> Lowering:
     by_mpi = native and step.collective is not None and mpi_operand(step) is not None
     if by_mpi and step.keeps_blocks and step.dtype.kind in "biu":
         return ReduceCall(step, part, communicator, entire=True)
@@ -50,7 +56,9 @@ def _reduction(step: Reduce, part: Part, communicator: Communicator, native: boo
         if by_mpi
         else Accumulating(step, part, communicator)
     )
-    return ThenSpread(step, first, lower(step.spread, communicator)) if step.spread else first
+    return (
+        ThenSpread(step, first, lower(step.spread, communicator, device)) if step.spread else first
+    )
 
 
 def _part(step: Step, communicator: Communicator) -> Part:

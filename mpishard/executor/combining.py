@@ -41,10 +41,8 @@ class Accumulating(Pipelined):
     The first term to arrive lands in the result itself, and the rank's own is read from the source.
     """
 
-    reads_neighbours = False
-
     def __init__(self, step: Reduce, part: Part, communicator: Communicator) -> None:
-        super().__init__(step, part._replace(keeps=()), communicator)
+        super().__init__(step, part._replace(keeps=()), communicator, on_host=False)
         self._limits = self._limits._replace(chunks_first=True)
         self._reduction, self._term_count = step.source.reduction, step.term_count
         own = {piece.target: piece.source for piece in part.keeps}
@@ -81,7 +79,9 @@ class Accumulating(Pipelined):
         averages = self._reduction == "average"
         with np.errstate(all="ignore"):  # Only one rank would see it, and might raise alone.
             for before, held, wire, view in pairs:
-                arrived = buffers.adopt(wire)
+                arrived = buffers.fetch(wire)
+                if not before and arrived is view:
+                    continue
                 if not before:
                     view[...] = arrived
                 elif averages and self.dtype.itemsize == 2:  # A running mean: the sum may not fit.
@@ -94,6 +94,8 @@ class Accumulating(Pipelined):
 
 class AllTerms(Lowering):
     """A small all-reduce in one round: every member gets every term."""
+
+    through_host = True
 
     def __init__(self, step: Reduce, part: Part, communicator: Communicator, native: bool) -> None:
         super().__init__(step, Part(receives=part.receives), communicator)
@@ -131,11 +133,13 @@ class AllTerms(Lowering):
             stage.extra = [self._swap(data, wires, mine), combine]
         else:
             stage.extra = [
-                partial(buffers.pack, term, rows[mine, ...]),
+                partial(buffers.pack, [(term, rows[mine, ...])]),
+                buffers.synchronize,
                 partial(self._gather, wires[mine], wires)
                 if not pair
                 else self._swap(wires[mine], wires, mine),
-                lambda: buffers.unpack(np.asarray(fold(), self.dtype), result),
+                lambda: buffers.unpack([(np.asarray(fold(), self.dtype, order="C"), result)]),
+                buffers.synchronize,
             ]
         return stage
 
@@ -192,6 +196,8 @@ def mpi_operand(step: Reduce) -> tuple[np.dtype[Any], str] | None:
 class ReduceCall(GroupCall):
     """MPI's Reduce_scatter into the shares; or its Allreduce of whole blocks, where that is exact."""
 
+    through_host = True  # Not every CUDA-aware MPI reduces on the GPU.
+
     def __init__(self, step: Reduce, part: Part, communicator: Communicator, entire: bool) -> None:
         super().__init__(step, part, communicator)
         operand, rank = mpi_operand(step), communicator.rank
@@ -225,6 +231,8 @@ class ThenSpread(Lowering):
         communicator = reduce.communicator
         super().__init__(step, Part(), communicator)
         self._reduce, self._spread = reduce, spread
+        spread.drop_keeps()  # A rank's own share is in place.
+        self.through_host = reduce.through_host
         self.bytes_received = reduce.bytes_received + spread.bytes_received
         self.scratch_bytes = max(reduce.scratch_bytes, spread.scratch_bytes)
         self.kept_rounds = None if None in (reduce.kept_rounds, spread.kept_rounds) else []

@@ -10,13 +10,13 @@ from typing import Any
 from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Buffers
 from mpishard.executor.communicator import Communicator
-from mpishard.executor.cuda import CudaBuffers
+from mpishard.executor.cuda import CudaBuffers, StagedCudaBuffers
 from mpishard.executor.events import Observer
+from mpishard.executor.gpus import use_own_gpu
+from mpishard.executor.settings import Settings
 from mpishard.executor.transport import Transport
 from mpishard.layout.mesh import Mesh, line
 from mpishard.layout.sharding import Sharding, checked_sharding
-
-_BUFFERS = {"cpu": Buffers, "cuda": CudaBuffers}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,18 +77,15 @@ class Context:
         return self.chosen_mesh or line(self.world.size)._at(self.place())
 
     def place(self, comm: Any = None, device: str = "cpu") -> Place:
-        if device not in tuple(_BUFFERS):
+        if device not in ("cpu", "cuda"):
             raise ShardingError(f"unknown device {device!r}.\nUse device='cpu' or device='cuda'.")
-        communicator = self.world if comm is None else self._attached(comm)
-        if device != "cpu":
-            communicator.agree(
-                lambda: self.place_on(communicator, device).device
-            )  # One node may lack its GPU.
-        return self.place_on(communicator, device)
+        return self.place_on(self.world if comm is None else self._attached(comm), device)
 
     def place_on(self, communicator: Communicator, device: str) -> Place:
+        """The first call for "cuda" is made by all of the communicator's ranks."""
         if device not in communicator.places:
-            communicator.places[device] = Place(self, communicator, _BUFFERS[device]())
+            buffers = Buffers() if device == "cpu" else _cuda_buffers(communicator)
+            communicator.places[device] = Place(self, communicator, buffers)
         return communicator.places[device]
 
     def _make_world(self) -> Communicator:
@@ -111,6 +108,18 @@ class Context:
             lambda transport: Communicator.opened(transport, comm, self.observers),
             Communicator.close,
         )
+
+
+def _cuda_buffers(communicator: Communicator) -> Buffers:
+    transport = communicator.transport
+    rank_in_node = transport.rank_in_node()
+
+    def start() -> bool:
+        use_own_gpu(rank_in_node)
+        return transport.takes_gpu_memory(Settings.from_environment().cuda_aware)
+
+    # One node may lack its GPU, and one rank that is unsure of its MPI makes all stage.
+    return CudaBuffers() if all(communicator.agree(start)) else StagedCudaBuffers()
 
 
 simulated: ContextVar[Context] = ContextVar("mpishard.simulated")

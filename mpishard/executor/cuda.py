@@ -1,56 +1,89 @@
-"""Blocks in GPU memory. Messages are staged through pinned host memory."""
+"""Blocks in GPU memory. All work is queued on CuPy's current stream."""
 
+from __future__ import annotations
+
+from math import prod
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from mpishard.errors import LaunchError
-from mpishard.executor.buffers import Array, Buffers
+from mpishard.errors import ShardingError
+from mpishard.executor.buffers import Array, Buffers, Pairs
+from mpishard.executor.gpus import load_cupy
 from mpishard.executor.transport import Bytes
+from mpishard.layout.box import Shape
 
 
 class CudaBuffers(Buffers):
-    """Blocks on CuPy's current GPU. All copies run on the current stream."""
+    """For a CUDA-aware MPI: the scratch is on the GPU too, and no data visits the host."""
 
     device = "cuda"
 
     def __init__(self) -> None:
         super().__init__()
-        try:
-            import cupy
-            import cupyx
-        except ImportError as error:
-            raise LaunchError(
-                f"device='cuda' needs CuPy, which cannot be imported ({error}).\n"
-                "Install the one for your CUDA: pip install cupy-cuda12x, or cupy-cuda13x."
-            ) from None
-        if not cupy.cuda.is_available():
-            raise LaunchError(
-                "device='cuda' needs a GPU, but CuPy finds none.\n"
-                "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or use device='cpu'."
+        self.xp: ModuleType = load_cupy()
+        self._staged: Buffers | None = None
+
+    def check(self, dtype: np.dtype[Any]) -> None:
+        if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
+            raise ShardingError(
+                f"a GPU cannot hold dtype {dtype}: CuPy has only booleans, and numbers in the "
+                "machine's byte order.\nConvert the array with astype, or keep it on a 'cpu' mesh."
             )
-        self.xp, self._empty_pinned = cupy, cupyx.empty_pinned
 
     def adopt(self, array: Any) -> Array:
+        self.check(array.dtype)
         adopted: Array = self.xp.asarray(array, blocking=True)  # The host memory may be reused.
         return adopted
 
     def overlap(self, a: Array, b: Array) -> bool:
         return bool(self.xp.may_share_memory(a, b))
 
+    def synchronize(self) -> None:
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def through_host(self) -> Buffers:
+        if self._staged is None:
+            self._staged = StagedCudaBuffers()
+            self._staged.scratch_users = self.scratch_users
+        return self._staged
+
+    def allocate(self, size: int) -> Bytes:
+        scratch: Bytes = self.xp.empty(size, np.uint8)
+        return scratch
+
+    def wire(self, shape: Shape, dtype: np.dtype[Any], scratch: Bytes, offset: int) -> Array:
+        return scratch[offset : offset + prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+
+
+class StagedCudaBuffers(CudaBuffers):
+    """For any other MPI: parcels are packed on the GPU, and pass through pinned host memory."""
+
     def expose(self, view: Array) -> None:
         return None
 
-    def pack(self, view: Array, wire: Array) -> None:
-        # get() waits for the stream, so the transport never sees unfinished data.
-        self.xp.ascontiguousarray(view).reshape(wire.shape).get(out=wire)
+    def pack(self, pairs: Pairs) -> None:
+        for view, wire in pairs:
+            view.get(out=wire, blocking=False)  # type: ignore[attr-defined]
 
-    def unpack(self, wire: Array, view: Array) -> None:
-        staged = self.xp.empty(wire.shape, wire.dtype)
-        staged.set(wire)
-        view[...] = staged
-        self.xp.cuda.get_current_stream().synchronize()  # The next round overwrites the wire.
+    def unpack(self, pairs: Pairs) -> None:
+        for wire, view in pairs:
+            if view.flags.c_contiguous:
+                view.set(wire)  # type: ignore[attr-defined]
+            else:
+                view[...] = self.fetch(wire)
+
+    def fetch(self, wire: Array) -> Array:
+        fetched = self.xp.empty(wire.shape, wire.dtype)
+        fetched.set(wire)
+        return fetched  # type: ignore[no-any-return]
+
+    def through_host(self) -> Buffers:
+        return self
 
     def allocate(self, size: int) -> Bytes:
-        pinned: Bytes = self._empty_pinned(size, np.uint8)
+        import cupyx
+
+        pinned: Bytes = cupyx.empty_pinned(size, np.uint8)  # From CuPy's pool of pinned memory.
         return pinned

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from zlib import crc32
 
-from mpishard.executor.buffers import Array, Buffers, Cells
+from mpishard.executor.buffers import Array, Buffers, Cells, Pairs
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.rounds import Round
-from mpishard.executor.stage import Pairs, Stage, StagedRound
+from mpishard.executor.stage import Stage, StagedRound
 from mpishard.executor.transport import Bytes
 from mpishard.layout.box import Index, index_of
 from mpishard.planner.parts import Part, Piece
@@ -27,6 +27,8 @@ class Lowering:
 
     in_place = True
     """Whether the transport may use a block's own memory."""
+    through_host = False
+    """Whether the scratch must be host memory, even under a CUDA-aware MPI."""
 
     def __init__(
         self, step: Step, part: Part, communicator: Communicator, adds: bool = False
@@ -37,6 +39,9 @@ class Lowering:
         # Ranks that have gone different ways must not take each other's bytes for their own.
         self.tag = crc32(f"{step.signature} {adds}".encode()) % STEP_TAGS
         self._keeps, self._echoes = _indices(part.keeps), _indices(part.echoes)
+
+    def drop_keeps(self) -> None:
+        self._keeps = []
 
     def rounds(self) -> Iterator[Round]:
         raise NotImplementedError
@@ -91,11 +96,10 @@ class Lowering:
                 target[...] = source
 
     def unpack(self, pairs: Pairs, buffers: Buffers) -> None:
-        for wire, view in pairs:
-            if self.adds:
-                _add(buffers.adopt(wire), view)
-            else:
-                buffers.unpack(wire, view)
+        if self.adds:
+            self.copy([(buffers.fetch(wire), view) for wire, view in pairs])
+        else:
+            buffers.unpack(pairs)
 
 
 def _add(terms: Array, view: Array) -> None:

@@ -107,6 +107,15 @@ class MPITransport:
         node.Free()
         return {rank: card.pid for rank, card in cards.items() if readable and rank != self.rank}
 
+    def rank_in_node(self) -> int:
+        node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
+        rank = node.rank
+        node.Free()
+        return rank
+
+    def takes_gpu_memory(self, asked: bool | None) -> bool:
+        return cuda_aware() if asked is None else asked
+
     def free(self) -> None:
         self._comm.Free()
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.lowering import Lowering
 from mpishard.executor.parcels import Parcel, parcel
-from mpishard.executor.rounds import Limits, Round, chunk_for, rounds
+from mpishard.executor.rounds import Limits, Round, chunk_for, room_in, rounds
 from mpishard.executor.stage import Stage, StagedRound
 from mpishard.executor.transport import Bytes, Transport
 from mpishard.layout.box import Box
@@ -22,7 +22,10 @@ class Sendrecv(Lowering):
         self, step: Step, part: Part, communicator: Communicator, adds: bool = False
     ) -> None:
         super().__init__(step, part, communicator, adds)
-        self._part, self._limits = part, Limits(chunk_for(step), self.scratch_bytes // 2, width=1)
+        self._part, self._limits = (
+            part,
+            Limits(chunk_for(step), room_in(self.scratch_bytes, self.dtype.itemsize), width=1),
+        )
 
     def rounds(self) -> Iterator[Round]:
         return rounds(self._part.sends, self._part.receives, self.dtype.itemsize, self._limits)
@@ -32,12 +35,13 @@ class Sendrecv(Lowering):
         nobody = stage.scratch[:0], transport.nobody
         self.copy(stage.keeps)
         for outboxes, inboxes, packs, unpacks in stage.rounds:
-            for view, wire in packs:
-                stage.buffers.pack(view, wire)
+            stage.buffers.pack(packs)
+            stage.buffers.synchronize()
             data, receiver = outboxes[0] if outboxes else nobody
             into, sender = inboxes[0] if inboxes else nobody
             transport.sendrecv(data, receiver, tag, into, sender, tag)
             self.unpack(unpacks, stage.buffers)
+        stage.buffers.synchronize()
 
 
 class GroupCall(Lowering):
@@ -66,17 +70,20 @@ class GroupCall(Lowering):
         for first in range(0, self._largest if self._members else 0, self._chunk):
             cells = range(first, first + self._chunk)
             sends = self._end_to_end(self._sources, cells, 0)
-            yield Round(sends, self._end_to_end(self._targets, cells, sends[-1].room.stop))
+            # A broadcast sends and receives in one buffer, which only the root has packed.
+            start = 0 if self._collective.name == "bcast" else sends[-1].room.stop
+            yield Round(sends, self._end_to_end(self._targets, cells, start))
 
     def move(self, stage: Stage) -> None:
         group = self.communicator.subgroup(self._collective.mesh, self._collective.axes)
         if group is None:
             return
         for current in stage.rounds:
-            for view, wire in current.packs:
-                stage.buffers.pack(view, wire)
+            stage.buffers.pack(current.packs)
+            stage.buffers.synchronize()
             self._call(group.transport, current, stage.scratch)
             self.unpack(current.unpacks, stage.buffers)
+        stage.buffers.synchronize()
 
     def _call(self, group: Transport, current: StagedRound, scratch: Bytes) -> None:
         name, even = self._collective.name, self._collective.even
@@ -88,8 +95,7 @@ class GroupCall(Lowering):
         elif name == "allgather":
             group.allgather(data, into, None if even else received)
         else:
-            into[: data.size] = data  # Only the root has packed anything.
-            group.bcast(into, self._members.index(self._collective.root))
+            group.bcast(current.inboxes[0][0], self._members.index(self._collective.root))
 
     def _end_to_end(self, messages: Sequence[list[Box]], cells: range, offset: int) -> list[Parcel]:
         parcels = []

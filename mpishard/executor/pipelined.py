@@ -6,10 +6,10 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from mpishard.executor import single_copy
-from mpishard.executor.buffers import Buffers
+from mpishard.executor.buffers import Buffers, Pairs
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.lowering import Lowering
-from mpishard.executor.rounds import Limits, Round, chunk_for, rounds
+from mpishard.executor.rounds import Limits, Round, chunk_for, room_in, rounds
 from mpishard.executor.stage import Stage, StagedRound
 from mpishard.executor.transport import Request
 from mpishard.planner.parts import Message, Part
@@ -21,36 +21,37 @@ _LARGEST_PARCEL = 1 << 30  # Some MPIs take no count of 2^31 or more.
 
 class _PointToPoint(Lowering):
     def post(self, current: StagedRound, buffers: Buffers) -> list[Request]:
+        """Start a round that has been packed."""
         transport, tag, requests = self.communicator.transport, self.tag, []
+        buffers.synchronize()
         # Receives go first, so that eager sends do not pile up in the library.
         for into, peer in current.inboxes:
             requests.append(transport.irecv(into, peer, tag))
-        for view, wire in current.packs:
-            buffers.pack(view, wire)
         for data, peer in current.outboxes:
             requests.append(transport.isend(data, peer, tag))
         return requests
 
-    def land(self, current: StagedRound, requests: list[Request], buffers: Buffers) -> None:
-        self.communicator.transport.wait(requests)
-        self.unpack(current.unpacks, buffers)
-
 
 class Pipelined(_PointToPoint):
-    reads_neighbours = True
-
     def __init__(
-        self, step: Step, part: Part, communicator: Communicator, adds: bool = False
+        self,
+        step: Step,
+        part: Part,
+        communicator: Communicator,
+        adds: bool = False,
+        *,
+        on_host: bool,
     ) -> None:
+        """Single copies and strips suit only plain copies between host blocks."""
         super().__init__(step, part, communicator, adds)
         size = step.dtype.itemsize
-        neighbours = communicator.neighbours if self.reads_neighbours and not adds else {}
+        neighbours = communicator.neighbours if on_host and not adds else {}
         self._near_sends, self._far_sends = _near_and_far(part.sends, size, neighbours)
         self._near_receives, self._far_receives = _near_and_far(part.receives, size, neighbours)
         at_once = sum(message.cells for message in part.sends + part.receives) * size
         self.scratch_bytes = min(self.scratch_bytes, 2 * at_once)
-        strips = step.op == "update_halo"
-        self._limits = Limits(chunk_for(step), self.scratch_bytes // 2, _WIDTH, strips)
+        strips = on_host and step.op == "update_halo"
+        self._limits = Limits(chunk_for(step), room_in(self.scratch_bytes, size), _WIDTH, strips)
 
     def rounds(
         self, sends: Sequence[Message] = (), receives: Sequence[Message] = ()
@@ -73,22 +74,32 @@ class Pipelined(_PointToPoint):
             keeps = []
             if sends or receives:
                 todo = self.staged(self.rounds(sends, receives), stage)
-        previous: tuple[StagedRound, list[Request]] | None = None
+        # While one round travels, the one before it is unpacked and the one after it is packed.
+        wait = self.communicator.transport.wait
+        requests: list[Request] = []
+        unpacks: Pairs = []
         for current in todo:
+            buffers.pack(current.packs)
+            if requests:
+                wait(requests)
             requests = self.post(current, buffers)
             if keeps:
                 self.copy(keeps)
                 keeps = []
             if self._limits.strips:  # Unpack each strip while its lines are still in the cache.
-                self.land(current, requests, buffers)
-                continue
-            if previous:
-                self.land(*previous, buffers)
-            previous = current, requests
-        if previous:
-            self.land(*previous, buffers)
+                wait(requests)
+                self.unpack(current.unpacks, buffers)
+                requests = []
+            else:
+                if unpacks:
+                    self.unpack(unpacks, buffers)
+                unpacks = current.unpacks
         if keeps:
             self.copy(keeps)
+        if requests:
+            wait(requests)
+            self.unpack(unpacks, buffers)
+            buffers.synchronize()  # The next step may use the scratch from another stream.
 
 
 class Posted(_PointToPoint):
@@ -109,13 +120,18 @@ class Posted(_PointToPoint):
         return rounds(self._part.sends, self._part.receives, size, limits)
 
     def start(self, stage: Stage) -> list[Request]:
-        requests = [request for each in stage.rounds for request in self.post(each, stage.buffers)]
+        requests = []
+        for only in stage.rounds:
+            stage.buffers.pack(only.packs)
+            requests = self.post(only, stage.buffers)
         self.copy(stage.keeps)
         return requests
 
     def finish(self, requests: list[Request], stage: Stage) -> None:
+        self.communicator.transport.wait(requests)
         for only in stage.rounds:
-            self.land(only, requests, stage.buffers)
+            stage.buffers.unpack(only.unpacks)
+            stage.buffers.synchronize()
         self.copy(stage.echoes)
 
 

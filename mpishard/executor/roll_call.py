@@ -7,6 +7,7 @@ the matter in one small message. A ticket has room to spare, and a tiny all-redu
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any, TypeAlias
 
@@ -87,6 +88,7 @@ class Rider:
         return _hearing(self.communicator, self._call, lambda: self._found)
 
 
+@lru_cache(maxsize=256)
 def _stamp(call: Call, found: Found) -> bytes:
     return blake2b(repr((call, found)).encode(), digest_size=_STAMP).digest()
 

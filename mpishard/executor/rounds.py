@@ -54,6 +54,11 @@ def chunk_for(step: Step) -> int:
     return max(1, step.scratch_bytes // CHUNKS_IN_FLIGHT // max(step.dtype.itemsize, 1))
 
 
+def room_in(scratch_bytes: int, itemsize: int) -> int:
+    """Half of the scratch, in whole cells: a GPU cannot read a cell that is not aligned."""
+    return scratch_bytes // 2 - scratch_bytes // 2 % max(itemsize, 1)
+
+
 def rounds(
     sends: Sequence[Message], receives: Sequence[Message], itemsize: int, limits: Limits
 ) -> Iterator[Round]:

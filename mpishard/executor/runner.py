@@ -29,9 +29,18 @@ class Task:
 
     __slots__ = ("lowering", "run", "stage")
 
-    def __init__(self, lowering: Lowering, buffers: Buffers, source: Cells, target: Cells) -> None:
+    def __init__(
+        self,
+        lowering: Lowering,
+        buffers: Buffers,
+        source: Cells,
+        target: Cells,
+        own_scratch: bool = False,
+    ) -> None:
+        if lowering.through_host:
+            buffers = buffers.through_host()
         # Other steps may run while a posted one is under way, so it cannot share their scratch.
-        get = buffers.allocate if isinstance(lowering, Posted) else buffers.scratch
+        get = buffers.allocate if own_scratch or isinstance(lowering, Posted) else buffers.scratch
         self.lowering = lowering
         self.stage = lowering.stage(source, target, buffers, get(lowering.scratch_bytes))
         self.run = partial(observed, lowering, lowering.run, self.stage)

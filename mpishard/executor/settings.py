@@ -10,12 +10,17 @@ class Settings(NamedTuple):
     algorithm: str | None
     """The lowering that every step must take, if any."""
     single_copy: bool
+    cuda_aware: bool | None
+    """Whether MPI takes GPU memory, if the user has said."""
 
     @classmethod
     def from_environment(cls) -> "Settings":
         return cls(
             algorithm=_choice("MPISHARD_ALGORITHM", "native", "pipelined"),
             single_copy=_choice("MPISHARD_SINGLE_COPY", "0", "1") != "0",
+            cuda_aware={"0": False, "1": True, None: None}[
+                _choice("MPISHARD_CUDA_AWARE", "0", "1")
+            ],
         )
 
 

@@ -38,7 +38,6 @@ def transfer(
 ) -> tuple[list[Message], list[Message]]:
     """Move what can be read directly. Returns the sends and the receives that are left."""
     transport, neighbours = communicator.transport, communicator.neighbours
-    on_host = stage.buffers.device == "cpu"
     views = [stage.target[index_of(message.pieces[0].target)] for message in receives]
     offers = [np.empty(1 + view.ndim, np.int64) for view in views]
     offered = [
@@ -49,7 +48,7 @@ def transfer(
     pending = []
     for message, answer in zip(sends, given):
         view = stage.source[index_of(message.pieces[0].source)]
-        offer = np.array([view.ctypes.data if on_host else 0, *view.strides], np.int64)
+        offer = np.array([view.ctypes.data, *view.strides], np.int64)
         pending.append(transport.isend(offer.view(np.uint8), message.peer, tag))
         pending.append(transport.irecv(answer, message.peer, tag))
     meanwhile()
@@ -57,7 +56,7 @@ def transfer(
         transport.wait([request])
         address, *strides = offer.tolist()
         _, row = peer_memory.row_length(view.shape, view.itemsize, view.strides, strides)
-        if address and on_host and row >= _LEAST_ROW:
+        if row >= _LEAST_ROW:
             peer_memory.read(neighbours[message.peer], address, strides, view)
             answer[0] = True
         pending.append(transport.isend(answer, message.peer, tag))

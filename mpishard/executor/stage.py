@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.executor.buffers import Array, Buffers, Cells
+from mpishard.executor.buffers import Buffers, Cells, Pairs
 from mpishard.executor.parcels import Copy, Parcel
 from mpishard.executor.rounds import Round
 from mpishard.executor.transport import Bytes
-
-Pairs: TypeAlias = list[tuple[Array, Array]]
-"""Views to copy, as (from, to)."""
 
 
 class StagedRound(NamedTuple):
@@ -71,6 +68,6 @@ class Stage:
             else:
                 memory.append((own[cells], peer))
         return memory, [
-            (block[box], np.ndarray(shape, self.dtype, self.scratch, offset))
+            (block[box], self.buffers.wire(shape, self.dtype, self.scratch, offset))
             for box, shape, offset in copies
         ]

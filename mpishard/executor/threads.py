@@ -176,6 +176,12 @@ class ThreadTransport:
     def neighbours(self) -> Mapping[int, int]:
         return {}
 
+    def rank_in_node(self) -> int:
+        return self._me
+
+    def takes_gpu_memory(self, asked: bool | None) -> bool:
+        return False
+
     def free(self) -> None:
         """A group of threads holds nothing."""
 

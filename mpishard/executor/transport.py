@@ -57,4 +57,10 @@ class Transport(Protocol):
     def neighbours(self) -> Mapping[int, int]:
         """The process id of each other rank whose memory this one can read. Called by all ranks."""
 
+    def rank_in_node(self) -> int:
+        """Called by all ranks."""
+
+    def takes_gpu_memory(self, asked: bool | None) -> bool:
+        """Whether `Bytes` may be on a GPU. `asked` is what the user has said, if anything."""
+
     def free(self) -> None: ...

@@ -14,6 +14,7 @@ from mpishard.ops.door import primitive
 def given(*operands: Any, spec: ArraySpec, **parameters: Any) -> ArraySpec:
     """The rule of a primitive that is told what to make."""
     spec.layout  # noqa: B018  # Raises if the sharding does not fit the shape.
+    place_of(spec.sharding.mesh).buffers.check(spec.dtype)
     if spec.sharding.partial:
         check_reducible(spec.sharding.reduction, spec.dtype)
     return spec

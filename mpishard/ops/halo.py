@@ -87,7 +87,9 @@ def _routine(x: Block, kind: str, boundary: Boundary) -> _Routine:
     # Anything but a name is checked first, which also makes it hashable.
     if boundary is not None and not isinstance(boundary, str):
         boundary = modes_for(boundary, x.layout)
-    return x.place.communicator.routine((kind, x.spec, boundary), _lowered, x, kind, boundary)
+    return x.place.communicator.routine(
+        (kind, x.spec, boundary, x.place), _lowered, x, kind, boundary
+    )
 
 
 def _lowered(x: Block, kind: str, boundary: Boundary) -> _Routine:
@@ -95,7 +97,7 @@ def _lowered(x: Block, kind: str, boundary: Boundary) -> _Routine:
     modes = modes_for(boundary, layout)
     step = halo_step(layout, x.spec.dtype, modes)
     lowering = {"update": lower, "start": lower_posted, "accumulate": lower_adjoint}[kind](
-        step, communicator
+        step, communicator, x.place.device
     )
     boxes = (ghost_boxes if adjoint else constant_boxes)(layout, modes, communicator.rank)
     fills = list(map(index_of, boxes)) if communicator.rank in layout.blocks else []

@@ -5,8 +5,7 @@ from __future__ import annotations
 from mpishard.errors import ShardingError
 from mpishard.executor.buffers import Array, to_host
 from mpishard.executor.choice import lower
-from mpishard.executor.communicator import Communicator
-from mpishard.executor.context import placed_sharding
+from mpishard.executor.context import Place, place_of, placed_sharding
 from mpishard.executor.lowering import Lowering
 from mpishard.executor.runner import Task
 from mpishard.layout.mesh import checked_rank, line, single
@@ -52,9 +51,9 @@ def reshard_p(
         if task := out.recall(x, max_scratch):
             task.run()
             return out
-    communicator = x.place.communicator
-    move, halo, vacant = communicator.routine(
-        (x.spec, sharding, max_scratch), _lowered, x.spec, result, max_scratch, communicator
+    place = out.place if out else place_of(result.sharding.mesh)
+    move, halo, vacant = place.communicator.routine(
+        (x.spec, sharding, max_scratch, place), _lowered, x.spec, result, max_scratch, place
     )
     source, target = x.local, out or Block(result)
     buffers = target.place.buffers
@@ -88,11 +87,15 @@ def gather_p(result: ArraySpec, x: Block, *, root: int | None) -> Array | None:
 
 
 def _lowered(
-    source: ArraySpec, target: ArraySpec, max_scratch: int | None, communicator: Communicator
+    source: ArraySpec, target: ArraySpec, max_scratch: int | None, place: Place
 ) -> tuple[Lowering | None, Lowering | None, tuple[int, ...]]:
     """The step that moves blocks, the one that fills ghost cells, and the newly partial axes."""
+    place.buffers.check(target.dtype)
     schedule = plan(*source, target.sharding, max_scratch=max_scratch)
-    steps = {step.op == "update_halo": lower(step, communicator) for step in schedule.steps}
+    steps = {
+        step.op == "update_halo": lower(step, place.communicator, place.device)
+        for step in schedule.steps
+    }
     return steps.get(False), steps.get(True), goal_of(source.layout, target.layout)[1].vacant
 
 

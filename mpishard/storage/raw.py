@@ -44,7 +44,7 @@ def read_cells(path: str, offset: int, layout: Layout, local: Array, place: Plac
             cells = buffers.xp.empty(len(mine), dtype)
             attempt(_read_into, offset + mine.start * dtype.itemsize, cells, buffers)
             Task(
-                lower(step, place.communicator),
+                lower(step, place.communicator, place.device),
                 buffers,
                 Patchwork.over(cells, step.boxes(place.rank)),
                 local,
@@ -81,7 +81,7 @@ def write_cells(path: str, header: bytes, layout: Layout, local: Array, place: P
                 len(step.stripes[place.rank]), dtype
             )
             Task(
-                lower(step, place.communicator),
+                lower(step, place.communicator, place.device),
                 buffers,
                 local,
                 Patchwork.over(cells, step.boxes(place.rank)),
@@ -129,7 +129,7 @@ def _opened(path: str, mode: str, place: Place) -> Iterator[Callable[..., None]]
 def _read_into(file: BinaryIO, start: int, cells: Array, buffers: Buffers) -> None:
     """Fill `cells` in C order: directly if they are contiguous on the host, else part by part."""
     file.seek(start)
-    if not cells.nbytes or buffers.expose(cells) is not None:
+    if not cells.nbytes or (buffers.device == "cpu" and cells.flags.c_contiguous):
         _fill(file, cells)
         return
     length = max(1, _STRIPE_BYTES // cells.itemsize)
@@ -137,7 +137,7 @@ def _read_into(file: BinaryIO, start: int, cells: Array, buffers: Buffers) -> No
         for box in stretch(whole(cells.shape), first, min(first + length, cells.size)):
             part = np.empty(shape_of(box), cells.dtype)
             _fill(file, part)
-            buffers.unpack(part, cells[index_of(box)])
+            cells[index_of(box)] = buffers.adopt(part)
 
 
 def _fill(file: BinaryIO, cells: Array) -> None:

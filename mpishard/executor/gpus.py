@@ -1,0 +1,47 @@
+"""Loads CuPy, and gives each rank its GPU."""
+
+import os
+from types import ModuleType
+
+from mpishard.errors import LaunchError
+
+# The MPIs' own come first: under mpiexec in an allocation, Slurm's describes the launcher's helper.
+_LOCAL_RANK_VARIABLES = (
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+    "SLURM_LOCALID",
+)
+
+
+def load_cupy() -> ModuleType:
+    try:
+        import cupy
+    except ImportError as error:
+        raise LaunchError(
+            f"device='cuda' needs CuPy, which cannot be imported ({error}).\nInstall the one for "
+            "the CUDA version that nvidia-smi shows: pip install cupy-cuda12x, or cupy-cuda13x "
+            "(the extras mpishard[cuda12] and mpishard[cuda13])."
+        ) from None
+    module: ModuleType = cupy
+    return module
+
+
+def use_own_gpu(rank_in_node: int) -> None:
+    """Make this rank's GPU the current one. With fewer GPUs than ranks, they are shared in turn.
+
+    The launcher's word goes before `rank_in_node`, which counts only one communicator's ranks.
+    """
+    cuda = load_cupy().cuda
+    try:
+        count, cause = cuda.runtime.getDeviceCount(), "it counts none"
+    except RuntimeError as error:
+        count, cause = 0, str(error)
+    if not count:
+        raise LaunchError(
+            f"device='cuda' needs a GPU, but CuPy finds none ({cause}).\nCheck nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES; install NVIDIA's driver, or ask the batch system for GPUs "
+            "(--gpus-per-node). Or use device='cpu'."
+        )
+    told = (int(os.environ[name]) for name in _LOCAL_RANK_VARIABLES if name in os.environ)
+    cuda.Device(next(told, rank_in_node) % count).use()
