@@ -40,7 +40,7 @@ class Group:
 
     def position(self, coordinates: Coordinates, what: str) -> int:
         """The place in the group of the member with these coordinates along the axes."""
-        first = isinstance(coordinates, int) and coordinates == 0
+        first = isinstance(coordinates, int | np.integer) and coordinates == 0
         found = (0,) * len(self.sizes) if first else whole_numbers(coordinates, what)
         if len(found) != len(self.sizes) or any(map(operator.ge, found, self.sizes)):
             names = [self.mesh.names[axis] for axis in self.axes]
@@ -131,6 +131,7 @@ class _Routine:
                 term[...] = block
             task.run()
             result = result.copy()
+            self._buffers.synchronize()  # The next call may come from another stream.
         else:
             result = self._result()
             if self._lowering is not None:

@@ -1,5 +1,7 @@
 """`send` and `recv`, which only the two ranks concerned call."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -19,7 +21,7 @@ def send(block: ArrayLike, mesh: Mesh, axes: Axes, destination: Coordinates = 0)
     array = group.adopt(block)
     if group.axes:
         mail = Mail("send", group.place.communicator, peer)
-        observed(mail, mail.send, np.array(to_host(array), order="C"))
+        _run(mail, mail.send, np.array(to_host(array), order="C"), group)
     return array
 
 
@@ -34,8 +36,15 @@ def recv(block: ArrayLike, mesh: Mesh, axes: Axes, source: Coordinates = 0) -> A
         return like
     communicator, received = group.place.communicator, np.empty(like.shape, like.dtype)
     mail = Mail("recv", communicator, peer, received.nbytes * (peer != communicator.rank))
-    observed(mail, mail.receive, received)
+    _run(mail, mail.receive, received, group)
     return group.place.buffers.adopt(received)
+
+
+def _run(mail: Mail, action: Callable[[Array], None], block: Array, group: Group) -> None:
+    if group.size == 1:  # A letter to oneself is still delivered, but is no step.
+        action(block)
+    else:
+        observed(mail, action, block)
 
 
 def _peer(group: Group, coordinates: Coordinates, what: str) -> int | None:

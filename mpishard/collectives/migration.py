@@ -18,8 +18,8 @@ def exchange(
 ) -> Array | None:
     """Send row i to the member at position `destinations[i]`: that is how particles migrate.
 
-    Returns the rows received, in the senders' order and then in their own. Over all axes of a mesh,
-    in order, positions are ranks, so `Sharding.owner` gives the destinations.
+    Returns the rows received, in the senders' order and then in their own. Over all axes, in order, of
+    a mesh made without `ranks=`, positions are ranks, so `Sharding.owner` gives the destinations.
     """
     group = group_of(mesh, axes)
     if group.size == 1:

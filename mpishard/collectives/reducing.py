@@ -45,7 +45,10 @@ def all_reduce(
         rider = _rider(group, block, checked_reduction(reduction), dtype)
         if rider is None:
             return group.run(steps.all_reduce, block, reduction, dtype=dtype)
-        if key is not None and isinstance(block, np.ndarray | np.generic):
+        # Assigning a scalar checks its range, where astype wraps.
+        if key is not None and isinstance(
+            block, np.ndarray | np.generic if dtype is None else np.ndarray
+        ):
             place.communicator.prepare(key, rider)
         else:
             term = group.adopt(block, dtype)

@@ -18,7 +18,7 @@ from mpishard.executor.pipelined import Pipelined
 from mpishard.executor.rounds import Round
 from mpishard.executor.stage import Stage, StagedRound
 from mpishard.executor.transport import Bytes, Transport
-from mpishard.layout.box import Box, index_of, relative, whole
+from mpishard.layout.box import Box, index_of, relative, stretch, whole
 from mpishard.layout.reductions import REDUCTIONS
 from mpishard.planner.parts import Part
 from mpishard.planner.reduce import Reduce
@@ -32,7 +32,8 @@ def folding(reduction: str, rows: Array) -> Callable[[], Array]:
     if len(rows) == 2:
         return partial(ufunc, rows[0, ...], rows[1, ...])
     # Left alone, NumPy would widen small integers and count booleans.
-    return partial(ufunc.reduce, rows, 0, rows.dtype.type if rows.dtype.kind in "biu" else None)
+    kept = rows.dtype.type if rows.dtype.kind in "biu" else None
+    return partial(ufunc.reduce, rows, 0, kept, initial=None)
 
 
 class Accumulating(Pipelined):
@@ -84,12 +85,19 @@ class Accumulating(Pipelined):
                     continue
                 if not before:
                     view[...] = arrived
-                elif averages and self.dtype.itemsize == 2:  # A running mean: the sum may not fit.
-                    view[...] = (held.astype("f4") * before + arrived) / (before + 1)
+                elif averages and self.dtype.itemsize == 2:
+                    _running_mean(held, before, arrived, view)
                 else:
                     combine(held, arrived, out=view)
                     if averages and before + 1 == self._term_count:
                         view /= self._term_count
+
+
+def _running_mean(mean: Array, count: int, term: Array, into: Array) -> None:
+    """For float16, whose sum may not fit. In short stretches, to keep the wide temporaries small."""
+    for first in range(0, into.size, 8192):
+        for box in map(index_of, stretch(whole(into.shape), first, min(first + 8192, into.size))):
+            into[box] = (mean[box].astype("f4") * count + term[box]) / (count + 1)
 
 
 class AllTerms(Lowering):

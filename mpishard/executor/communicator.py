@@ -124,6 +124,7 @@ class Communicator:
 
     def _evict(self, key: Hashable) -> None:
         group = self._subgroups.pop(key)
+        # On every rank, member or not: a prepared call does not ask for its subgroup again.
+        self.prepared.clear()
         if group is not None and group is not self:
             group.close()
-            self.prepared.clear()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import ctypes
 import os
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -34,13 +33,14 @@ _OPERATIONS = {
     "bitwise_xor": MPI.BXOR,
 }
 
-_unfinished_sends: deque[tuple[MPI.Request, Bytes]] = deque()
+_unfinished_sends: list[MPI.Request] = []
+_unfinished_data: list[Bytes] = []
 
 
 @atexit.register
 def _hand_over_unfinished_sends() -> None:
     """MPI_Finalize delivers them. Waiting here instead would hang on one that nobody receives."""
-    for request, data in _unfinished_sends if not MPI.Is_finalized() else ():
+    for request, data in zip(_unfinished_sends, _unfinished_data) if not MPI.Is_finalized() else ():
         if not request.Test():
             request.Free()
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(data))  # Python ends before MPI does.
@@ -86,9 +86,10 @@ class MPITransport:
             self._comm.Reduce_scatter(_apart(data), _apart(into), counts, _OPERATIONS[ufunc])
 
     def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
-        while _unfinished_sends and _unfinished_sends[0][0].Test():
-            _unfinished_sends.popleft()
-        _unfinished_sends.append((self._comm.Isend(data, peer, tag), data))
+        for done in sorted(MPI.Request.Testsome(_unfinished_sends) or (), reverse=True):
+            del _unfinished_sends[done], _unfinished_data[done]
+        _unfinished_sends.append(self._comm.Isend(data, peer, tag))
+        _unfinished_data.append(data)
 
     def share(self, note: bytes) -> list[bytes]:
         return self._comm.allgather(note)

@@ -5,12 +5,12 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from math import inf
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from mpishard.executor.atomic import replacing
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.events import Event
 from mpishard.executor.transport import Transport
@@ -30,14 +30,15 @@ def save_trace(path: str | os.PathLike[str], events: Sequence[Event], world: Com
         track = _track(events, world.rank, origin - lag)
         tracks = _collected(track, world.agree(lambda: len(track)), transport)
 
-        def write() -> None:
+        def write(draft: str) -> None:
             try:
                 if world.rank == 0:
-                    _write(path, tracks)
+                    _write(draft, tracks)
             finally:
                 deque(tracks, maxlen=0)  # Also after an error: the others are waiting to send.
 
-        world.agree(write)
+        with replacing(os.fspath(path), world) as draft:
+            world.agree(lambda: write(draft))
     finally:
         transport.free()
 
@@ -100,24 +101,11 @@ def _collected(track: bytes, sizes: Sequence[int], transport: Transport) -> Iter
         yield received.tobytes()
 
 
-def _write(path: str | os.PathLike[str], tracks: Iterable[bytes]) -> None:
-    final = Path(path).resolve()
-    if not final.parent.is_dir():
-        raise FileNotFoundError(
-            f"cannot save {str(path)!r}: there is no folder {str(final.parent)!r}.\nCreate it first."
-        )
-    if final.exists() and not final.is_file():
-        raise OSError(
-            f"cannot save {str(path)!r}: it is a folder or a device.\n"
-            "Give the name of a file, such as 'trace.json'."
-        )
+def _write(path: str, tracks: Iterable[bytes]) -> None:
     process = {"ph": "M", "name": "process_name", "pid": _PID, "args": {"name": "mpishard"}}
-    draft = final.with_name(f".{final.name[:40]}.{os.urandom(4).hex()}.part")
-    try:
-        with draft.open("xb") as file:
-            file.write(b'{"traceEvents": [\n' + json.dumps(process).encode())
-            file.writelines(tracks)
-            file.write(b"\n]}\n")
-        draft.replace(final)
-    finally:
-        draft.unlink(missing_ok=True)
+    with open(path, "wb") as file:
+        file.write(b'{"traceEvents": [\n' + json.dumps(process).encode())
+        file.writelines(tracks)
+        file.write(b"\n]}\n")
+        file.flush()
+        os.fsync(file.fileno())

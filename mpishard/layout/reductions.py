@@ -46,7 +46,10 @@ def check_reducible(name: str, dtype: np.dtype[Any]) -> None:
 
 def identity(name: str, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """The term that changes nothing. An average has none: all its terms take the value."""
-    if name not in ("max", "min"):
+    value: Any
+    if name == "sum" and dtype.kind in "fc":
+        value = complex(-0.0, -0.0) if dtype.kind == "c" else -0.0  # Adding 0.0 would lose -0.0.
+    elif name not in ("max", "min"):
         value = getattr(np, REDUCTIONS[name].ufunc).identity
     elif dtype.kind in "fc":
         value = -np.inf if name == "max" else np.inf

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
+from numbers import Real
 
 import numpy as np
 
@@ -33,8 +34,11 @@ class Network:
             (self.latency, self.node_latency),
             (self.bandwidth, self.node_bandwidth),
         )
-        if not all(0 <= each < inf for each in latencies) or not all(
-            each > 0 for each in bandwidths
+        figures = all(isinstance(each, Real) for each in latencies + bandwidths)
+        if not (
+            figures
+            and all(0 <= each < inf for each in latencies)
+            and all(each > 0 for each in bandwidths)
         ):
             raise ShardingError(
                 f"{self!r} is no network.\nGive latencies of 0 or more, in seconds, and bandwidths "
@@ -84,11 +88,11 @@ def _seconds(route: Route, itemsize: int, network: Network) -> float:
     if not received.any():
         return 0.0
     near_cells, near_messages = np.zeros((2, len(ranks)))
-    size = network.ranks_per_node
-    for i, rank in enumerate(ranks.tolist() if size > 1 else ()):
-        node = range(rank - rank % size, min(rank - rank % size + size, route.rank_count))
-        cells = [route.cells_between(peer, rank) for peer in node if peer != rank]
-        near_cells[i], near_messages[i] = sum(cells), len(cells) - cells.count(0)
+    size = min(network.ranks_per_node, route.rank_count)
+    for step in range(1, size):
+        cells = route.cells_from(ranks - ranks % size + (ranks + step) % size)
+        near_cells += cells
+        near_messages += cells > 0
     waiting = near_messages * network.node_latency + (messages - near_messages) * network.latency
     moving = near_cells / network.node_bandwidth + (received - near_cells) / network.bandwidth
     sending = sent * moving.sum() / received.sum(dtype=float)  # At the average speed of a cell.

@@ -199,9 +199,7 @@ def _at(shape: Shape, axis: int, start: int) -> Box:
 
 def _dim(shape: Shape, axis: int) -> int:
     if not -len(shape) <= axis < len(shape):
-        raise ShardingError(
-            f"a block of shape {shape} has no axis {axis}.\nGive one of its {len(shape)} axes."
-        )
+        raise ShardingError(f"a block of shape {shape} has no axis {axis}.\nName one of its axes.")
     return axis % len(shape)
 
 

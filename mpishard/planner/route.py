@@ -90,20 +90,41 @@ class Route:
             count = len(spans.target) - 1
             needed *= np.bincount(blocks, cells, count).astype(np.intp)[want]
             senders *= np.bincount(blocks, minlength=count)[want]
-            own *= [spans.lengths.get(pair, 0) for pair in zip(have.tolist(), want.tolist())]
+            own *= spans.cells(have, want)
             served *= int(np.bincount(origins, cells, 1).max())
             largest *= int(cells.max(initial=0))
         received = needed - own
         sent = served * target.holders.shape[-1] // source.holders.shape[-1] - int(own.max())
         return Traffic(ranks, received, senders - (own > 0), max(sent, 0), largest)
 
-    def cells_between(self, sender: int, receiver: int) -> int:
-        block, cells = self.source.blocks.get(sender), 1
-        if block is None:
-            return 0
-        for spans, pair in zip(self.spans, zip(block, self.target.blocks[receiver])):
-            cells *= spans.lengths.get(pair, 0)
-        return cells if cells and self._sender(block, receiver) == sender else 0
+    def cells_from(self, senders: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The cells that each of `traffic.ranks` gets from the corresponding one of `senders`."""
+        holders, seats, held = self._holder_table
+        row = np.searchsorted(holders, senders).clip(max=len(holders) - 1)
+        number, group, replica = seats[row].T
+        own_number, own_group, own_replica, wanted = self._receiver_table
+        turn = own_replica + np.where(own_number < 0, 0, own_number - number)  # As in `_sender`.
+        serves = (holders[row] == senders) & (group == own_group)
+        cells: NDArray[np.intp] = (serves & (replica == turn % len(self._senders[0][0]))).astype(
+            np.intp
+        )
+        for spans, have, want in zip(self.spans, held[row].T, wanted):
+            cells *= spans.cells(have, want)
+        return cells
+
+    @cached_property
+    def _holder_table(self) -> tuple[NDArray[np.intp], ...]:
+        """The source's ranks in rising order, and their seats and blocks."""
+        ranks = sorted(self._seats)
+        tables = ([table[rank] for rank in ranks] for table in (self._seats, self.source.blocks))
+        return np.array(ranks), *(np.array(each, np.intp) for each in tables)
+
+    @cached_property
+    def _receiver_table(self) -> tuple[NDArray[np.intp], ...]:
+        """The three parts of each target rank's seat, and its block."""
+        positions, blocks = self.target.mesh._positions, self.target.blocks
+        seats = [self._seats.get(rank) or (-1, 0, positions[rank]) for rank in blocks]
+        return *np.array(seats).T, np.array(list(blocks.values()), np.intp).T
 
     def _between(self, block: Block, wanted: Block) -> list[list[Span]]:
         return [spans.into[j][i] for spans, i, j in zip(self.spans, block, wanted)]

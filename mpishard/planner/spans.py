@@ -70,10 +70,19 @@ class Spans:
         ]
         return np.array(pairs, np.intp).reshape(-1, 3).T
 
+    def cells(self, origins: NDArray[np.intp], blocks: NDArray[np.intp]) -> NDArray[np.intp]:
+        """What each of these source blocks has for the corresponding target block."""
+        keys, cells = self._lookup
+        wanted = origins * len(self.target) + blocks
+        found = np.searchsorted(keys, wanted)
+        return np.where(keys[found] == wanted, cells[found], 0)
+
     @cached_property
-    def lengths(self) -> dict[tuple[int, int], int]:
-        origins, blocks, cells = self.pairs.tolist()
-        return dict(zip(zip(origins, blocks), cells))
+    def _lookup(self) -> NDArray[np.intp]:
+        """`pairs` under sorted keys, and then a key beyond all."""
+        origins, blocks, cells = self.pairs
+        keys = np.append(origins * len(self.target) + blocks, np.iinfo(np.intp).max)
+        return np.array([keys, np.append(cells, 0)])[:, keys.argsort()]
 
 
 def outside(window: range, inside: range) -> list[range]:

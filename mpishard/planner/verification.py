@@ -15,6 +15,7 @@ import numpy as np
 from mpishard.errors import ShardingError
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Box, overlap, shifted, size_of
+from mpishard.layout.reductions import check_reducible
 from mpishard.planner.boundary import Modes
 from mpishard.planner.goal import goal_of
 from mpishard.planner.parts import Part
@@ -34,7 +35,12 @@ class _Fault(Exception):
 
 def verify(schedule: Schedule) -> None:
     target = schedule.target._layout(schedule.shape)
-    held, wanted = goal_of(schedule.source._layout(schedule.shape), target)
+    source = schedule.source._layout(schedule.shape)
+    held, wanted = goal_of(source, target)
+    pending = set(source.partial) - set(held.partial)
+    for sharding in (schedule.source, schedule.target):
+        if sharding.partial:
+            check_reducible(sharding.reduction, schedule.dtype)
     ghosts = None
     for number, step in enumerate(schedule.steps, 1):
         with _blaming(f"step {number}, {step.op}"):
@@ -59,6 +65,11 @@ def verify(schedule: Schedule) -> None:
                 _require(start == held, "it does not start from what the ranks hold")
                 _require(end != start, "it writes cells that have been written already")
                 held = end
+                for route in step.routes if pending else ():
+                    apart = route.source.mesh == source.mesh and pending <= set(
+                        idle_axes(route.source, route.target)
+                    )
+                    _require(apart, "it mixes terms that are to stay partial")
             for route in step.routes:
                 _check_dimensions(route)
                 _check_parts(

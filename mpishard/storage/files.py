@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from mpishard.arrays.array import ShardedArray
 from mpishard.arrays.creation import new_spec, place_for, shard
 from mpishard.executor.agreement import check_equal
+from mpishard.executor.atomic import replacing
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import place_of
 from mpishard.layout.sharding import Sharding
@@ -19,7 +20,6 @@ from mpishard.ops.block import Block
 from mpishard.ops.creation import given
 from mpishard.ops.door import bind, primitive
 from mpishard.storage import npy
-from mpishard.storage.atomic import replacing
 
 PathLike = str | os.PathLike[str]
 

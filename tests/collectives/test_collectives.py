@@ -172,12 +172,8 @@ def test_send_never_waits_and_keeps_order(ranks):
         for added in (0, 100):
             found = collectives.recv(block, mesh, "x", [(rank - 1) % ranks])
             assert_same(found, np.full((300, 300), (rank - 1) % ranks + added))
-    assert [event.op for event in p.events if event.op != "all_reduce"] == [
-        "send",
-        "send",
-        "recv",
-        "recv",
-    ]
+    steps = [event.op for event in p.events if event.op != "all_reduce"]
+    assert steps == ["send", "send", "recv", "recv"] * (ranks > 1)
 
 
 @pytest.mark.spmd(3)
@@ -239,6 +235,46 @@ def test_bad_input_raises_on_every_member(ranks):
         with pytest.raises(ms.ShardingError, match=message):
             call()
     assert collectives.all_reduce(1, mesh, "x") == ranks
+
+
+@pytest.mark.spmd(3, algorithms=[""])
+def test_subgroups_are_evicted_in_step_on_ranks_outside_them():
+    world, pair = (
+        ms.make_mesh((3,), "x"),
+        [ms.make_mesh((2,), f"a{n}", ranks=[0, 1]) for n in range(33)],
+    )
+    for some in (pair, pair[1:3]):
+        assert collectives.all_reduce(np.ones(1), world, "x") == 3
+        for mesh in some:
+            found = collectives.all_gather(np.ones(1), mesh, 0)
+            assert found is None if ms.rank() == 2 else found.size == 2
+
+
+@pytest.mark.spmd(3, algorithms=[""])
+def test_scalars_convert_as_arrays_do():
+    mesh = ms.make_mesh((3,), "x")
+    for _ in range(2):
+        assert collectives.all_reduce(np.int64(300 * (ms.rank() == 1)), mesh, "x", dtype="i1") == 44
+    for length in (1, 100, 1000):
+        assert np.signbit(collectives.all_reduce(np.full(length, -0.0), mesh, "x")).all()
+    assert np.signbit(ms.full(2, -0.0, sharding=ms.Sharding(mesh, partial="x")).gather()).all()
+
+
+@pytest.mark.mpi
+def test_delivered_sends_are_let_go_behind_one_that_waits():
+    from mpishard.executor import mpi
+
+    mesh, rank = ms.make_mesh((-1,), "x"), ms.rank()
+    if mesh.size == 1:
+        pytest.skip("needs a peer")
+    large, small = np.zeros(1 << 20), np.zeros(1)
+    collectives.send(large, mesh, "x", (rank + 1) % mesh.size)
+    for _ in range(50):
+        collectives.send(small, mesh, "x", rank)
+        collectives.recv(small, mesh, "x", rank)
+    assert len(mpi._unfinished_sends) < 10
+    ms.barrier()
+    collectives.recv(large, mesh, "x", (rank - 1) % mesh.size)
 
 
 def test_large_groups():

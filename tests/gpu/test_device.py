@@ -105,6 +105,29 @@ def test_many_rounds_repeated(cupy):
         )
 
 
+@pytest.mark.spmd(2)
+def test_steps_on_different_streams_do_not_share_unfinished_scratch(cupy):
+    mesh, a = ms.make_mesh((2,), ("x",), device="cuda"), np.arange(16.0).reshape(4, 4)
+    rows, results = Sharding(mesh, "x", halo=(1, 0)), []
+    for n in range(8):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            x = ms.shard(a + n, rows)
+            if n % 4 == 0:
+                found, wanted = x.reshard(Sharding(mesh)).local, a + n
+            elif n % 4 == 1:
+                found, wanted = collectives.all_reduce(a + n, mesh, "x"), 2 * (a + n)
+            else:
+                x.update_halo("wrap") if n % 4 == 2 else x.start_halo("wrap").wait()
+                found, wanted = (
+                    x.padded,
+                    np.pad(a + n, [(1, 1), (0, 0)], "wrap")[2 * ms.rank() :][:4],
+                )
+            results.append((stream, found, wanted))
+    for stream, found, wanted in results:
+        with stream:
+            assert_same(found.get(), wanted)
+
+
 @pytest.mark.spmd(2, algorithms=["pipelined"])
 def test_only_what_travels_leaves_the_device(cupy, real_gpu):
     if real_gpu:

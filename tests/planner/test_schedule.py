@@ -146,6 +146,33 @@ def test_verify_catches_a_reduction_left_out():
         replace(half, target=Sharding(MESH)).verify()
 
 
+def test_verify_catches_terms_that_are_mixed():
+    rows, tiles, columns = Sharding(MESH, "y"), Sharding(MESH, "y", "x"), Sharding(MESH, None, "y")
+    good = ms.plan(
+        (6, 6), int, *(Sharding(MESH, *each.axes, partial="x") for each in (rows, columns))
+    )
+    detour = ms.plan((6, 6), int, rows, tiles).steps + ms.plan((6, 6), int, tiles, columns).steps
+    with pytest.raises(ms.ShardingError, match="mixes terms"):
+        replace(good, steps=detour).verify()
+
+
+def test_traffic_within_nodes_is_that_of_the_parts():
+    rng = np.random.default_rng(1)
+    for _ in range(100):
+        shape, mesh = draw.shape(rng, least=1)[:3], draw.mesh(rng, 12, ms.Mesh)
+        other = mesh if rng.random() < 0.5 else draw.mesh(rng, 12, ms.Mesh)
+        source, target = (
+            draw.sharding(rng, mesh, shape),
+            draw.sharding(rng, other, shape, halo=True),
+        )
+        for step in ms.plan(shape, "u1", source, target, boundary="wrap").steps:
+            ranks = step.route.traffic.ranks
+            parts = [{m.peer: m.cells for m in step.part(rank).receives} for rank in ranks.tolist()]
+            for peer in range(12):
+                found = step.route.cells_from(np.full_like(ranks, peer)) * (ranks != peer)
+                assert found.tolist() == [part.get(peer, 0) for part in parts]
+
+
 def _astray(part):
     ((source, target),) = part.keeps
     return part._replace(keeps=(Piece((source[0], range(4, 6)), target),))

@@ -31,6 +31,8 @@ def _begin(path: str) -> tuple[Path, Path]:
             f"cannot save {path!r}: there is no folder {str(final.parent)!r}.\nCreate it first."
         )
     if final.exists():
+        if not final.is_file():
+            raise OSError(f"cannot save {path!r}: it is a folder or a device.\nName a file.")
         final.open("r+b").close()  # What could not be overwritten is not replaced either.
     draft.touch(exist_ok=False)
     return final, draft
