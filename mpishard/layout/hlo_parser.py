@@ -96,7 +96,8 @@ def _tiling(scanner: Scanner, device_count: int) -> Tiling:
         raise scanner.error(cause, "Give each entry a count at the end of devices=[...].", suffix)
     if tile_count != device_count:
         raise scanner.error(
-            f"the text is for {tile_count} device{'s' * (tile_count > 1)}, but the mesh has {device_count} ranks",
+            f"the text is for {tile_count} device{'s' * (tile_count > 1)}, "
+            f"but the mesh has {device_count} ranks",
             f"Pass a mesh of {tile_count} ranks; its ranks= can pick some of the job's.",
             start,
         )
