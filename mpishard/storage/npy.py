@@ -65,7 +65,8 @@ def read_block(path: str, offset: int, fortran_order: bool, block: Block) -> Non
 
 def write_block(path: str, block: Block) -> None:
     header = io.BytesIO()
-    descr = _InAscii(npy_format.dtype_to_descr(block.spec.dtype))
+    dtype = block.spec.dtype
+    descr = _InAscii(npy_format.dtype_to_descr(dtype) if dtype.names else dtype.str)
     fields = {"descr": descr, "fortran_order": False, "shape": block.spec.shape}
     npy_format.write_array_header_1_0(header, fields)
     write_cells(path, header.getvalue(), block.layout, block.local, block.place)
