@@ -1,7 +1,6 @@
 """Times mpishard beside hand-written mpi4py on 2 ranks. Run it on an otherwise idle machine."""
 
 import argparse
-import json
 import os
 import subprocess
 import sys
@@ -11,15 +10,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from mpishard.bench.targets import TARGETS
-from mpishard.executor.launcher import launch
+from mpishard.bench.jobs import run_job
+from mpishard.bench.targets import GPU_TARGETS, TARGETS
+from mpishard.errors import LaunchError
 from mpishard.planner.units import size_text, time_text
 
-
-def measure(case, scale):
-    """Each case gets a fresh job, so that its memory is its own."""
-    command, environment = launch(2, ["-m", "mpishard.bench.timing", case, str(scale)])
-    return json.loads(subprocess.check_output(command, env=os.environ | environment, timeout=600))
+GIB_SCALE = 8  # Of the transpose's own 128 MiB.
 
 
 def table_of(cases, scale):
@@ -36,7 +32,7 @@ def table_of(cases, scale):
     ):
         table.add_column(heading, justify="left" if heading == "work" else "right")
     for case in cases:
-        result = measure(case, scale)
+        result = run_job(2, "time_case", case=case, scale=scale)
         ours, plain, floor = (result["seconds"][name] for name in ("mpishard", "plain", "floor"))
         limit = TARGETS[case].limit(plain)
         table.add_row(
@@ -48,6 +44,25 @@ def table_of(cases, scale):
             f"{floor / plain:.2f}",
             f"{ours / result['cells'] * 1e9:.2f}",
             size_text(result["extra_bytes"]) if result["extra_bytes"] >= 0 else "",
+        )
+    return table
+
+
+def gpu_table():
+    table = Table("work", box=box.MARKDOWN)
+    for heading in ("ranks", "plain", "device copy", "mpishard", "ratio", "to", "at most"):
+        table.add_column(heading, justify="right")
+    for ranks, rival, limit in GPU_TARGETS:
+        result = run_job(ranks, "time_case", case="transpose", scale=GIB_SCALE, device="cuda")
+        seconds = result["seconds"]
+        ratio = seconds["mpishard"] / seconds[rival]
+        table.add_row(
+            f"{result['title']}, {'x'.join(map(str, result['shape']))}",
+            str(ranks),
+            *(time_text(seconds[name]) for name in ("plain", "floor", "mpishard")),
+            f"{ratio:.2f}",
+            "device copy" if rival == "floor" else rival,
+            f"{limit:.2f}{' MISSED' * (ratio > limit)}",
         )
     return table
 
@@ -72,8 +87,18 @@ def main():
     parser.add_argument(
         "--scales", type=int, nargs="+", default=[1, 10], help="multiples of the bytes"
     )
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda checks the two GPU targets"
+    )
     options = parser.parse_args()
     console = Console(width=150)
+    if unknown := set(options.cases) - TARGETS.keys():
+        parser.error(f"no such case: {', '.join(sorted(unknown))}")
+    if options.device == "cuda":
+        if options.cases or options.scales != parser.get_default("scales"):
+            parser.error("the GPU targets have their own case and size")
+        console.print(gpu_table())
+        return
     for scale in options.scales:
         console.print(table_of(options.cases or TARGETS, scale))
     for statement in ("import mpishard", "from mpishard import *"):
@@ -81,4 +106,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except LaunchError as error:
+        sys.exit(f"Error: {error}")

@@ -4,152 +4,181 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from mpi4py import MPI
-from numpy.typing import NDArray
 
 import mpishard as ms
+from mpishard.bench.rig import Rig
+from mpishard.bench.sizes import even_side
+from mpishard.executor.buffers import Array, to_host
 
-COMM = MPI.COMM_WORLD
+Call = Callable[[], object]
 
 
 class Contest(NamedTuple):
     """A case, set up. All three reuse their results."""
 
-    mpishard: Callable[[], object]
-    plain: Callable[[], object]
-    floor: Callable[[], object]
-    results: tuple[NDArray[Any], NDArray[Any]]
-    """Where mpishard and plain leave theirs."""
+    rig: Rig
+    mpishard: Call
+    plain: Call
+    floor: Call
+    results: tuple[Array, Array]
+    """Where mpishard and plain leave theirs, on the rig's device."""
     cells: int
     """The cells of the job: those of the array, or of the faces of a halo."""
+    plan: Callable[[], ms.Schedule]
+    """Gives the schedule of what mpishard moves."""
+
+    def agrees(self) -> bool:
+        """Whether mpishard and plain, once both have run, left the same result on every rank."""
+        ours, theirs = map(to_host, self.results)
+        # Sums may be taken in another order, and their rounding grows with the number of terms.
+        rounding = max(1e-14, self.rig.comm.size * 2e-16)
+        return bool(self.rig.comm.allreduce(np.allclose(ours, theirs, rounding, 0), MPI.LAND))
 
 
 class Case(NamedTuple):
     title: str
-    prepare: Callable[[int], Contest]
+    build: Callable[[Rig, int], Contest]
     side: int
     ndim: int
 
+    def prepare(self, n: int, device: str = "cpu", comm: MPI.Intracomm = MPI.COMM_WORLD) -> Contest:
+        """Set up on all ranks of `comm`, for a side of `n`, which their number must divide."""
+        return self.build(Rig(device, comm), n)
+
     def side_for(self, scale: float) -> int:
         """The side of an array with `scale` times the bytes, which the ranks split evenly."""
-        return max(1, round(self.side * float(scale ** (1 / self.ndim)) / COMM.size)) * COMM.size
+        return even_side(self.side * scale ** (1 / self.ndim), MPI.COMM_WORLD.size)
 
 
-def rows_to_columns(n: int) -> Contest:
-    rows, columns = _split(0), _split(1)
-    x, out = _random((n, n), rows), _touched((n, n), columns)
-    block, width = x.local, n // COMM.size
-    packed, result = np.ones((COMM.size, width, width)), np.ones((n, width))
+def rows_to_columns(rig: Rig, n: int) -> Contest:
+    xp, ranks = rig.xp, rig.comm.size
+    x, out = rig.random((n, n), rig.split(0)), ms.ones((n, n), sharding=rig.split(1))
+    block, width = x.local, n // ranks
+    packed, result = xp.ones((ranks, width, width)), xp.ones((n, width))
+    all_to_all = rig.call(rig.comm.Alltoall, packed, result)
 
     def plain() -> None:
-        packed[...] = block.reshape(width, COMM.size, width).transpose(1, 0, 2)
-        COMM.Alltoall(packed, result)
+        packed[...] = block.reshape(width, ranks, width).transpose(1, 0, 2)
+        all_to_all()
 
-    return Contest(
-        lambda: x.reshard(columns, out=out),
-        plain,
-        lambda: np.copyto(packed.reshape(block.shape), block),
-        (out.local, result),
-        n * n,
+    return _reshard(
+        rig, x, out, plain, result, floor=lambda: xp.copyto(packed.reshape(block.shape), block)
     )
 
 
-def gather_columns(n: int) -> Contest:
-    everywhere = ms.Sharding(_split(0).mesh)
-    x, out = _random((n, n), _split(1)), _touched((n, n), everywhere)
-    block, result = x.local, np.ones((n, n))
-    blocks = np.ones((COMM.size, *block.shape))
+def gather_columns(rig: Rig, n: int) -> Contest:
+    xp, ranks = rig.xp, rig.comm.size
+    x, out = rig.random((n, n), rig.split(1)), ms.ones((n, n), sharding=rig.everywhere())
+    result, blocks = xp.ones((n, n)), xp.ones((ranks, *x.local.shape))
+    all_gather = rig.call(rig.comm.Allgather, x.local, blocks)
 
-    def plain() -> None:
-        COMM.Allgather(block, blocks)
+    def on_host() -> None:
+        all_gather()
         np.concatenate(blocks, axis=1, out=result)
 
-    return Contest(
-        lambda: x.reshard(everywhere, out=out),
-        plain,
-        lambda: np.copyto(blocks.reshape(n, n), result),
-        (out.local, result),
-        n * n,
+    def on_gpu() -> None:
+        all_gather()
+        xp.copyto(result.reshape(n, ranks, n // ranks), blocks.transpose(1, 0, 2))
+
+    plain = on_host if rig.on_host else on_gpu
+    return _reshard(
+        rig, x, out, plain, result, floor=lambda: xp.copyto(blocks.reshape(n, n), result)
     )
 
 
-def gather_rows(n: int) -> Contest:
-    everywhere = ms.Sharding(_split(0).mesh)
-    x, out = _random((n, n), _split(0)), _touched((n, n), everywhere)
-    block, result, spare = x.local, np.ones((n, n)), np.ones((n, n))
-    return Contest(
-        lambda: x.reshard(everywhere, out=out),
-        lambda: COMM.Allgather(block, result),
-        lambda: np.copyto(spare, result),
-        (out.local, result),
-        n * n,
-    )
+def gather_rows(rig: Rig, n: int) -> Contest:
+    xp = rig.xp
+    x, out = rig.random((n, n), rig.split(0)), ms.ones((n, n), sharding=rig.everywhere())
+    result, spare = xp.ones((n, n)), xp.ones((n, n))
+    plain = rig.call(rig.comm.Allgather, x.local, result)
+    return _reshard(rig, x, out, plain, result, floor=lambda: xp.copyto(spare, result))
 
 
-def periodic_halo(n: int) -> Contest:
-    x = _random((n, n, n), _split(2, halo=(0, 0, 1)))
+def periodic_halo(rig: Rig, n: int) -> Contest:
+    x = rig.random((n, n, n), rig.split(2, halo=(0, 0, 1)))
     padded, spare = x.padded.copy(), x.padded.copy()
-    width = x.local.shape[2]
-    low_ghost, low_edge, high_edge, high_ghost = (
-        [padded, 1, MPI.DOUBLE.Create_subarray(padded.shape, (n, n, 1), (0, 0, k)).Commit()]
-        for k in (0, 1, width, width + 1)
-    )
-    below, above = (COMM.rank - 1) % COMM.size, (COMM.rank + 1) % COMM.size
-
-    def plain() -> None:
-        COMM.Sendrecv(high_edge, above, 0, low_ghost, below, 0)
-        COMM.Sendrecv(low_edge, below, 1, high_ghost, above, 1)
 
     def floor() -> None:
         spare[..., 0], spare[..., -1] = spare[..., -2], spare[..., 1]
 
     return Contest(
-        lambda: x.update_halo("wrap"), plain, floor, (x.padded, padded), 2 * n * n * COMM.size
+        rig,
+        lambda: x.update_halo("wrap"),
+        (_faces_by_datatype if rig.on_host else _faces_by_packing)(rig, padded),
+        floor,
+        (x.padded, padded),
+        2 * n * n * rig.comm.size,
+        partial(_halo_plan, x),
     )
 
 
-def all_reduce(n: int, ndim: int = 2) -> Contest:
-    shape = (n,) * ndim
-    x, everywhere = _random(shape, _pending()), ms.Sharding(_pending().mesh)
-    out, block, result, spare = _touched(shape, everywhere), x.local, np.ones(shape), np.ones(shape)
+def halo_stencil(rig: Rig, n: int) -> Contest:
+    """Both sides use the same kernel, so they differ only in the halo update."""
+    xp, x = rig.xp, rig.random((n, n), rig.split(0, halo=1))
+    padded = x.padded.copy()
+    ours, result = xp.ones(x.local.shape), xp.ones(x.local.shape)
+    up, down = rig.shift(1, padded[-2], padded[0]), rig.shift(-1, padded[1], padded[-1])
+
+    def five_point(u: Array, mean: Array) -> None:
+        xp.add(u[:-2, 1:-1], u[2:, 1:-1], out=mean)
+        for term in (u[1:-1, :-2], u[1:-1, 1:-1], u[1:-1, 2:]):
+            xp.add(mean, term, out=mean)
+        xp.multiply(mean, 0.2, out=mean)
+
+    def with_mpishard() -> None:
+        x.update_halo("wrap")
+        five_point(x.padded, ours)
+
+    def plain() -> None:
+        up()
+        down()
+        padded[:, 0], padded[:, -1] = padded[:, -2], padded[:, 1]
+        five_point(padded, result)
+
+    spare = xp.ones(x.local.shape)
     return Contest(
-        lambda: x.reshard(everywhere, out=out),
-        lambda: COMM.Allreduce(block, result),
-        lambda: np.copyto(spare, block),
-        (out.local, result),
-        x.size,
-    )
-
-
-def reduce_scatter(n: int) -> Contest:
-    x, rows = _random((n, n), _pending()), _split(0)
-    out, block, spare = _touched((n, n), rows), x.local, np.ones((n, n))
-    result = np.ones_like(out.local)
-    return Contest(
-        lambda: x.reshard(rows, out=out),
-        lambda: COMM.Reduce_scatter_block(block, result),
-        lambda: np.copyto(spare, block),
-        (out.local, result),
-        n * n,
-    )
-
-
-def few_by_collective(n: int) -> Contest:
-    mesh, block = _pending().mesh, np.random.default_rng(COMM.rank).random(n)
-    ours, result, spare = (
-        np.asarray(ms.collectives.all_reduce(block, mesh, "x")),
-        np.ones(n),
-        np.ones(n),
-    )
-    return Contest(
-        lambda: ms.collectives.all_reduce(block, mesh, "x"),
-        lambda: COMM.Allreduce(block, result),
-        lambda: np.copyto(spare, block),
+        rig,
+        with_mpishard,
+        plain,
+        lambda: xp.copyto(spare, padded[1:-1, 1:-1]),
         (ours, result),
+        n * n,
+        partial(_halo_plan, x),
+    )
+
+
+def all_reduce(rig: Rig, n: int, ndim: int = 2) -> Contest:
+    xp, shape = rig.xp, (n,) * ndim
+    x, out = rig.random(shape, rig.pending()), ms.ones(shape, sharding=rig.everywhere())
+    block, result, spare = x.local, xp.ones(shape), xp.ones(shape)
+    plain = rig.call(rig.comm.Allreduce, block, result)
+    return _reshard(rig, x, out, plain, result, floor=lambda: xp.copyto(spare, block))
+
+
+def reduce_scatter(rig: Rig, n: int) -> Contest:
+    xp = rig.xp
+    x, out = rig.random((n, n), rig.pending()), ms.ones((n, n), sharding=rig.split(0))
+    block, result, spare = x.local, xp.ones(out.local.shape), xp.ones((n, n))
+    plain = rig.call(rig.comm.Reduce_scatter_block, block, result)
+    return _reshard(rig, x, out, plain, result, floor=lambda: xp.copyto(spare, block))
+
+
+def few_by_collective(rig: Rig, n: int) -> Contest:
+    xp, mesh = rig.xp, rig.mesh
+    block, result, spare = xp.empty(n), xp.ones(n), xp.ones(n)
+    rig.randomise(block)
+    return Contest(
+        rig,
+        lambda: ms.collectives.all_reduce(block, mesh, "x"),
+        rig.call(rig.comm.Allreduce, block, result),
+        lambda: xp.copyto(spare, block),
+        (xp.asarray(ms.collectives.all_reduce(block, mesh, "x")), result),
         n,
+        lambda: ms.plan((n,), float, rig.pending(), rig.everywhere()),
     )
 
 
@@ -159,6 +188,7 @@ CASES = {
     "gather-1": Case("all-gather of dimension 1", gather_columns, 4096, 2),
     "gather-0": Case("all-gather of dimension 0", gather_rows, 4096, 2),
     "halo": Case("periodic halo on the last axis", periodic_halo, 256, 3),
+    "stencil": Case("halo and 5-point stencil", halo_stencil, 4096, 2),
     "all-reduce": Case("all-reduce", all_reduce, 2048, 2),
     "reduce-scatter": Case("reduce-scatter", reduce_scatter, 2048, 2),
     "few-reshard": Case("all-reduce by reshard", partial(all_reduce, ndim=1), 8, 1),
@@ -166,20 +196,50 @@ CASES = {
 }
 
 
-def _split(dim: int, **options: Any) -> ms.Sharding:
-    return ms.Sharding(ms.make_mesh((-1,), ("x",)), *[None] * dim, "x", **options)
+def _reshard(
+    rig: Rig, x: ms.ShardedArray, out: ms.ShardedArray, plain: Call, result: Array, floor: Call
+) -> Contest:
+    """mpishard reshards `x` into `out`; `plain` leaves the same block in `result`."""
+    target = out.sharding
+    return Contest(
+        rig,
+        lambda: x.reshard(target, out=out),
+        plain,
+        floor,
+        (out.local, result),
+        x.size,
+        lambda: ms.plan(x.shape, x.dtype, x.sharding, target),
+    )
 
 
-def _pending() -> ms.Sharding:
-    return ms.Sharding(ms.make_mesh((-1,), ("x",)), partial="x")
+def _halo_plan(x: ms.ShardedArray) -> ms.Schedule:
+    return ms.plan(x.shape, x.dtype, x.sharding, x.sharding, boundary="wrap")
 
 
-def _touched(shape: tuple[int, ...], sharding: ms.Sharding) -> ms.ShardedArray:
-    """An array whose pages exist already."""
-    return ms.ones(shape, sharding=sharding)
+def _faces_by_datatype(rig: Rig, padded: Array) -> Call:
+    comm, below, above = rig.comm, rig.below, rig.above
+    face, last = (*padded.shape[:2], 1), padded.shape[2] - 1
+    low_ghost, low_edge, high_edge, high_ghost = (
+        [padded, 1, MPI.DOUBLE.Create_subarray(padded.shape, face, (0, 0, k)).Commit()]
+        for k in (0, 1, last - 1, last)
+    )
+
+    def plain() -> None:
+        comm.Sendrecv(high_edge, above, 0, low_ghost, below, 0)
+        comm.Sendrecv(low_edge, below, 1, high_ghost, above, 1)
+
+    return plain
 
 
-def _random(shape: tuple[int, ...], sharding: ms.Sharding) -> ms.ShardedArray:
-    x = ms.empty(shape, sharding=sharding)
-    np.random.default_rng(COMM.rank).random(out=x.padded)
-    return x
+def _faces_by_packing(rig: Rig, padded: Array) -> Call:
+    """Only the faces cross to the host, where a datatype would need the whole block."""
+    edge, ghost = rig.xp.ones(padded.shape[:2]), rig.xp.ones(padded.shape[:2])
+    up, down = rig.shift(1, edge, ghost), rig.shift(-1, edge, ghost)
+
+    def plain() -> None:
+        for shift, source, target in ((up, -2, 0), (down, 1, -1)):
+            edge[...] = padded[..., source]
+            shift()
+            padded[..., target] = ghost
+
+    return plain

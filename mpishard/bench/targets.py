@@ -1,4 +1,4 @@
-"""How fast each case must be on 2 ranks. Apart from the cases, since importing those starts MPI."""
+"""How fast each case must be. Apart from the cases, since importing those starts MPI."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ class Target(NamedTuple):
         return self.ratio * plain_seconds + self.extra_seconds
 
 
-TARGETS = {
+TARGETS = {  # On 2 ranks of one host.
     "transpose": Target(0.8),
     "small-transpose": Target(2.0),
     "gather-1": Target(0.75),
@@ -22,3 +22,17 @@ TARGETS = {
     "few-reshard": Target(1, 5e-6),
     "few-collective": Target(1, 5e-6),
 }
+
+
+class GpuTarget(NamedTuple):
+    """For rows to columns of 1 GiB."""
+
+    ranks: int
+    rival: str
+    ratio: float
+
+
+GPU_TARGETS = (GpuTarget(2, "plain", 0.6), GpuTarget(1, "floor", 1.2))
+
+NATIVE_TARGET = 1.1
+"""The default lowering's time over the `native` one's, between hosts."""

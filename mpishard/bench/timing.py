@@ -1,80 +1,80 @@
-"""Measures one case on the running ranks. As a script, prints the measurement as JSON."""
+"""Times the contestants of a case on the running ranks."""
 
 from __future__ import annotations
 
-import json
-import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
-import mpishard as ms
-from mpishard.bench.cases import CASES, COMM, Case
+from mpishard.bench.cases import Call, Contest
+from mpishard.bench.rig import Rig
 
-_SAMPLE_SECONDS = (
-    0.01  # Short calls are repeated for this long, so that the barrier does not count.
-)
-_CASE_SECONDS = 4.0
+CASE_SECONDS = 4.0
+_SAMPLE_SECONDS = 0.01  # Short calls are repeated this long, so that the barrier does not count.
 _LEAST_SAMPLES = 9
 
 
-def measure(case: Case, scale: float = 1) -> dict[str, Any]:
-    """Median seconds of the slowest rank for each contestant, timed round-robin."""
-    side = case.side_for(scale)
-    contest = case.prepare(side)
-    extra = COMM.allreduce(_extra_memory(contest.mpishard), MPI.MAX)
-    contest.plain()
-    if not COMM.allreduce(np.allclose(*contest.results, rtol=1e-14, atol=0), MPI.LAND):
-        raise AssertionError(f"{case.title}: mpishard and plain disagree")
-
+def measure(contest: Contest, duration: float = CASE_SECONDS) -> dict[str, Any]:
+    """The time of each contestant, once mpishard and plain are seen to agree."""
+    extra = contest.rig.comm.allreduce(_extra_memory(contest.mpishard), MPI.MAX)
+    check(contest)
     calls = {"mpishard": contest.mpishard, "plain": contest.plain, "floor": contest.floor}
-    repeats = max(1, round(_SAMPLE_SECONDS / _seconds(contest.plain, 3)))
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    order = list(calls)
-    while (
-        len(samples["plain"]) < _LEAST_SAMPLES
-        or repeats * sum(map(sum, samples.values())) < _CASE_SECONDS
-    ):
-        for name in order:
-            samples[name].append(_seconds(calls[name], repeats))
-        order = [order[0], *order[:0:-1]]  # So that each follows each of the others as often.
     return {
-        "title": case.title,
-        "shape": [side] * case.ndim,
         "cells": contest.cells,
-        "seconds": {name: median(times) for name, times in samples.items()},
+        "seconds": round_robin(contest.rig, calls, "plain", duration),
         "extra_bytes": extra,
     }
 
 
-def _seconds(call: Callable[[], object], repeats: int) -> float:
-    COMM.Barrier()
+def check(contest: Contest) -> None:
+    """Compares the result that mpishard has left with that of plain."""
+    contest.plain()
+    if not contest.agrees():
+        raise AssertionError("mpishard and the hand-written version disagree")
+
+
+def round_robin(
+    rig: Rig, calls: Mapping[str, Call], pace: str, duration: float = CASE_SECONDS
+) -> dict[str, float]:
+    """Median seconds of the slowest rank for each call. The one named `pace` sets the repeats."""
+    repeats = max(1, round(_SAMPLE_SECONDS / _seconds(rig, calls[pace], 3)))
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    order = list(calls)
+    while (
+        len(samples[pace]) < _LEAST_SAMPLES or repeats * sum(map(sum, samples.values())) < duration
+    ):
+        for name in order:
+            samples[name].append(_seconds(rig, calls[name], repeats))
+        order = [order[0], *order[:0:-1]]  # So that each follows each of the others as often.
+    return {name: median(times) for name, times in samples.items()}
+
+
+def _seconds(rig: Rig, call: Call, repeats: int) -> float:
+    rig.finish()
+    rig.comm.Barrier()
     start = perf_counter()
     for _ in range(repeats):
         call()
-    slowest: float = COMM.allreduce((perf_counter() - start) / repeats, MPI.MAX)
+    rig.finish()
+    slowest: float = rig.comm.allreduce((perf_counter() - start) / repeats, MPI.MAX)
     return slowest
 
 
-def _extra_memory(first_call: Callable[[], object]) -> int:
-    """How far the process's resident memory rises during a call: MPI's own included. Linux only."""
-    if sys.platform != "linux":
+def _extra_memory(first_call: Call) -> int:
+    """How far the process's resident memory rises during a call, MPI's own included; else -1."""
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
+        before = _peak_bytes()
+    except (OSError, IndexError):  # Only Linux tells, and not in every container.
         first_call()
         return -1
-    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
-    before = _peak_bytes()
     first_call()
     return _peak_bytes() - before
 
 
 def _peak_bytes() -> int:
     return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-
-
-if __name__ == "__main__":
-    ms.print(json.dumps(measure(CASES[sys.argv[1]], float(sys.argv[2]))))
