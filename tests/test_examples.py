@@ -52,8 +52,19 @@ def test_the_benchmarks_agree_with_their_baselines():
     from mpishard.bench.cases import CASES
     from mpishard.bench.targets import TARGETS
 
-    assert CASES.keys() == TARGETS.keys()
+    assert CASES.keys() == {*TARGETS, "stencil"}
     for case in CASES.values():
         contest = case.prepare(24)
         contest.mpishard(), contest.plain(), contest.floor()
         np.testing.assert_allclose(*contest.results, rtol=1e-14)
+        assert contest.agrees()
+        contest.plan().verify()
+        if contest.rig.comm.rank == 0:
+            contest.results[0][...] += 1e-9
+        assert not contest.agrees()
+
+
+def test_the_lowerings_are_compared():
+    script = jobs.ROOT / "benchmarks" / "lowerings.py"
+    process = jobs.mpiexec(2, script, "stencil", "--scale", 0.001, "--seconds", 0)
+    assert re.search(r"stencil, 130x130 .* \d+\.\d\d \| +1\.10", jobs.output(process))
