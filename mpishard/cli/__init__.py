@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from mpishard import __version__
+from mpishard.cli.bench import bench
 from mpishard.cli.plan import plan
 from mpishard.cli.run import run
 from mpishard.errors import LaunchError, ShardingError
@@ -21,7 +22,9 @@ class _Verbs(click.Group):
 
 
 @click.group(
-    cls=_Verbs, commands=[run, plan], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Verbs,
+    commands=[run, plan, bench],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="mpishard")
 def main() -> None:
