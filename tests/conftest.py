@@ -1,13 +1,15 @@
 """A test marked `spmd` is a program that every rank runs, under each lowering.
 
 Plain pytest runs it in `simulate` on 1, 2, 3, 4 and 6 ranks. With `--with-mpi`, under mpiexec, it runs
-on the real ranks; test_real_mpi.py starts those runs.
+on the real ranks; test_real_mpi.py starts those runs. The other tests of a module that imports
+`jobs` are marked `jobs`, which is what `make test-openmpi` selects.
 """
 
 import os
 import time
 
 import pytest
+from support import jobs
 
 import mpishard as ms
 from mpishard.executor.context import current
@@ -47,6 +49,9 @@ def pytest_collection_modifyitems(config, items):
             and ms.rank_count() in (marker.args or [ms.rank_count()])
         ):
             item.add_marker(pytest.mark.mpi)
+        runs_on_ranks = marker or item.get_closest_marker("mpi")
+        if not runs_on_ranks and getattr(item.module, "jobs", None) is jobs:
+            item.add_marker(pytest.mark.jobs)
 
 
 @pytest.hookimpl(tryfirst=True)

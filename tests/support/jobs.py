@@ -1,6 +1,7 @@
 """Starts real jobs, always with a timeout."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,14 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
+MPI_TESTS = ("-m", "pytest", "--with-mpi", "-m", "mpi", "-q", "-x", "-p", "no:cacheprovider")
+
+# As variables, since MPICH refuses Open MPI's flags. `run` leaves them out: `mpishard run` sets its own.
+OPEN_MPI_PERMISSIONS = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 
 
 def run(*command, timeout=60, cwd=None, **environment):
@@ -30,12 +39,20 @@ def run(*command, timeout=60, cwd=None, **environment):
 
 
 def mpiexec(ranks, *arguments, **options):
+    options = OPEN_MPI_PERMISSIONS | options
     return run(BIN / "mpiexec", "-n", ranks, sys.executable, *arguments, **options)
 
 
 def output(process):
     assert process.returncode == 0, process.stdout + process.stderr
     return process.stdout
+
+
+def assert_passed_on_each(ranks, process):
+    """For a job that ran MPI_TESTS. A wrong selection would exit with 0 too."""
+    passed = re.findall(r"(\d+) passed", output(process))
+    assert len(passed) == ranks
+    assert min(map(int, passed)) > 50
 
 
 def script(folder, text):
