@@ -1,9 +1,14 @@
-# Each target makes its own virtual environment, with the mpich wheel as its MPI.
+# Each target makes its own virtual environment, with the mpich wheel as its MPI unless it says otherwise.
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= 12
 BIN = $(VENV)/bin
+# The two MPIs both install an mpiexec, and CuPy's builds clash too, so none can share an environment.
+OPENMPI = $(VENV)-openmpi
+GPU = $(VENV)-cuda$(CUDA)
+SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh launch/*.slurm launch/*.pbs tests/*/*.sh)
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test test-openmpi test-cluster test-gpu test-image bench bench-gpu lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-plot
@@ -12,22 +17,53 @@ demo: $(VENV)/.has-plot
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest
 
+test-openmpi: $(OPENMPI)/.ready
+	$(OPENMPI)/bin/python -m pytest -m jobs
+
+# As root, with the Debian packages that .ci/run lists.
+test-cluster: $(VENV)/.has-test $(OPENMPI)/.ready
+	$(BIN)/python -m pytest tests/cluster
+	$(OPENMPI)/bin/python -m pytest tests/cluster
+
+test-gpu: $(GPU)/.ready
+	$(GPU)/bin/python -m pytest tests/gpu --real-gpu
+
+test-image:
+	docker/check_image.sh $(BUILD_OPTIONS)
+
 bench: $(VENV)/.has-plot
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/planning.py
+
+bench-gpu: $(GPU)/.ready
+	$(GPU)/bin/python benchmarks/run.py --device cuda
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/shellcheck $(SCRIPTS)
+	$(BIN)/hadolint docker/*.Dockerfile
+	for section in post environment runscript test; do \
+		awk -v name=%$$section '{ print at == name && !/^%/ ? $$0 : "" } /^%/ { at = $$1 }' \
+			docker/mpishard.def | $(BIN)/shellcheck --shell=sh - || exit; \
+	done
 
 clean:
-	rm -rf $(VENV) build
+	rm -rf $(VENV) $(OPENMPI) $(VENV)-cuda* build
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+$(BIN)/pip $(OPENMPI)/bin/pip $(GPU)/bin/pip:
+	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable ".[mpich,$*]"
+	touch $@
+
+$(OPENMPI)/.ready: pyproject.toml | $(OPENMPI)/bin/pip
+	$(@D)/bin/python -m pip install --quiet --editable ".[openmpi,test]"
+	touch $@
+
+$(GPU)/.ready: pyproject.toml | $(GPU)/bin/pip
+	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,cuda$(CUDA),test]"
 	touch $@
