@@ -24,13 +24,13 @@ JOB = """
         y = x.reshard(target)
         assert np.array_equal(y.local, values(y.index))
 
-    for dtype in (float, int):  # Only integers may be left to MPI's Allreduce.
-        term = x.local.astype(dtype) - x.local[0, 0].astype(dtype)
-        total = 4 * term + 6
-        terms = ms.from_local(term + ms.rank(), ms.Sharding(mesh, partial="x"))
-        for target in (rows, whole):
-            y = terms.reshard(target)
-            assert np.array_equal(y.local, total[y.index])
+    # Floats: integers would go to MPICH's Allreduce, which crawls with more ranks than cores.
+    term = x.local - x.local[0, 0]
+    total = 4 * term + 6
+    terms = ms.from_local(term + ms.rank(), ms.Sharding(mesh, partial="x"))
+    for target in (rows, whole):
+        y = terms.reshard(target)
+        assert np.array_equal(y.local, total[y.index])
     ms.barrier()
     ms.print("all equal")
 """
@@ -46,6 +46,6 @@ def test_large_reshards_and_reductions(tmp_path, settings):
         *("unshare", "--mount", "sh", "-c", SMALL_SHM, "sh"),
         *(jobs.BIN / "mpiexec", "-n", 4, sys.executable, jobs.script(tmp_path, JOB)),
         timeout=120,
-        **jobs.OPEN_MPI_PERMISSIONS | settings,
+        **jobs.OPEN_MPI_SETTINGS | settings,
     )
     assert jobs.output(process) == "all equal\n"

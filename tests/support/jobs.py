@@ -12,10 +12,13 @@ BIN = Path(sys.executable).parent
 MPI_TESTS = ("-m", "pytest", "--with-mpi", "-m", "mpi", "-q", "-x", "-p", "no:cacheprovider")
 
 # As variables, since MPICH refuses Open MPI's flags. `run` leaves them out: `mpishard run` sets its own.
-OPEN_MPI_PERMISSIONS = {
+OPEN_MPI_SETTINGS = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+    # Ranks that spin on fixed cores crawl as soon as the machine has other work.
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
 }
 
 
@@ -39,7 +42,7 @@ def run(*command, timeout=60, cwd=None, **environment):
 
 
 def mpiexec(ranks, *arguments, **options):
-    options = OPEN_MPI_PERMISSIONS | options
+    options = OPEN_MPI_SETTINGS | options
     return run(BIN / "mpiexec", "-n", ranks, sys.executable, *arguments, **options)
 
 
