@@ -144,9 +144,8 @@ def test_blocks_come_and_go_without_a_copy(cupy):
     host, device = (ms.make_mesh((-1,), ("x",), device=name) for name in ("cpu", "cuda"))
     block = cupy.asarray(np.arange(6.0).reshape(2, 3) + 6 * ms.rank(), blocking=True)
     by_interface = SimpleNamespace(__cuda_array_interface__=block.__cuda_array_interface__)
-    by_dlpack = SimpleNamespace(
-        __dlpack__=block.__dlpack__, __dlpack_device__=block.__dlpack_device__
-    )
+    methods = {name: getattr(block, name) for name in ("__dlpack__", "__dlpack_device__")}
+    by_dlpack = type("Tensor", (), {name: staticmethod(each) for name, each in methods.items()})()
     whole = np.arange(12.0).reshape(4, 3)
     for foreign in (block, by_interface, by_dlpack):
         x = ms.from_local(foreign, Sharding(device, "x"))
@@ -177,6 +176,16 @@ def test_a_dtype_that_no_gpu_holds(cupy, dtype):
     ):
         with pytest.raises(ms.ShardingError, match="a GPU cannot hold"):
             make()
+
+
+@pytest.mark.mpi
+def test_the_benchmarks_agree_with_their_baselines(cupy):
+    from mpishard.bench.cases import CASES
+
+    for case in CASES.values():
+        contest = case.prepare(24, device="cuda")
+        contest.mpishard(), contest.plain(), contest.floor()
+        assert contest.agrees()
 
 
 def test_what_is_missing_is_named(monkeypatch):
