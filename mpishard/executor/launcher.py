@@ -1,35 +1,35 @@
 """Finds the launcher that belongs to the MPI that mpi4py loads, and sets a job up for it."""
 
-import ctypes
 import os
+import shlex
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import NamedTuple
 
 from mpishard.errors import LaunchError
-from mpishard.executor.library import load_mpi
+from mpishard.executor.library import Library, launched_size, loaded_library
+from mpishard.executor.slurm import current_allocation
 
-_THREAD_VARIABLES = (
+THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
     "MKL_NUM_THREADS",
     "NUMBA_NUM_THREADS",
 )
+# Open MPI 5 reads the PRTE_ settings, and Open MPI 4 the OMPI_MCA_ ones.
 _OPEN_MPI_PERMISSIONS = {  # What MPICH allows anyway: root, and more ranks than cores.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
 }
-
-
-class Library(NamedTuple):
-    vendor: str
-    version: str
-    path: Path
+_OPEN_MPI_UNBOUND = {  # Else it may bind a rank, with all of its threads, to one core.
+    "PRTE_MCA_hwloc_default_binding_policy": "none",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+}
 
 
 class Launch(NamedTuple):
@@ -37,53 +37,93 @@ class Launch(NamedTuple):
     environment: dict[str, str]
     """The variables to add to the caller's own."""
 
+    def shell_line(self) -> str:
+        settings = [f"{name}={shlex.quote(value)}" for name, value in self.environment.items()]
+        return " ".join([*settings, shlex.join(self.command)])
+
 
 def launch(ranks: int, arguments: Sequence[str]) -> Launch:
     """How to run `python *arguments` on so many ranks."""
     if ":" in arguments:
         raise LaunchError(
-            "mpiexec would take the argument ':' for the start of a second program.\n"
+            "the launcher would take the argument ':' for the start of a second program.\n"
             "Join it to its option, as in --separator=:"
         )
+    if launched_size() > 1:
+        raise LaunchError(
+            f"this command starts its own ranks, but a launcher has started {launched_size()} "
+            "copies of it.\nRun it by itself, with no mpiexec or srun before it."
+        )
     library = loaded_library()
-    threads = os.environ.get("OMP_NUM_THREADS") or str(max(1, core_count() // ranks))
-    wanted = dict.fromkeys(_THREAD_VARIABLES, threads)
-    if library.vendor == "Open MPI":
-        wanted |= _OPEN_MPI_PERMISSIONS
+    if allocation := current_allocation():
+        wanted = _thread_settings(allocation.cpus_for_each(ranks))
+        start = allocation.command(ranks, _chosen_slurm_plugin() or library.slurm_plugin)
+    else:
+        wanted = _thread_settings(max(1, core_count() // ranks))
+        start = [find_launcher(library), "-n", str(ranks)]
+        if library.vendor == "Open MPI":
+            threaded = set(wanted.values()) != {"1"}
+            wanted |= _OPEN_MPI_PERMISSIONS | (_OPEN_MPI_UNBOUND if threaded else {})
+            # It passes only the variables that it is told of on to other hosts.
+            ours = sorted(name for name in os.environ if name.startswith("MPISHARD_"))
+            start += [word for name in (*THREAD_VARIABLES, *ours) for word in ("-x", name)]
     # Under `-m mpi4py`, a non-zero sys.exit on one rank ends the others too.
-    command = [find_launcher(library), "-n", str(ranks), sys.executable, "-m", "mpi4py", *arguments]
-    return Launch(command, {name: v for name, v in wanted.items() if name not in os.environ})
+    command = [*start, sys.executable, "-m", "mpi4py", *arguments]
+    return Launch(command, {name: v for name, v in wanted.items() if not os.environ.get(name)})
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    """The cores that a job started from here may use: in a Slurm allocation, on all its nodes."""
+    allocation = current_allocation()
+    return sum(allocation.cpus_by_node) if allocation else len(usable_cores())
 
 
-def loaded_library() -> Library:
-    """Loads MPI without starting it, since a started MPI would confuse the job's own."""
-    import mpi4py
+def default_ranks() -> int:
+    allocation = current_allocation()
+    return allocation.tasks if allocation else core_count()
 
-    mpi4py.rc.initialize = False
-    mpi = load_mpi()
-    vendor, version = mpi.get_vendor()
-    # dladdr fills four pointers, of which the first is the name of the symbol's file.
-    found = (ctypes.c_char_p * 4)()
-    ctypes.CDLL(None).dladdr(ctypes.CDLL(mpi.__file__).MPI_Init, found)
-    return Library(
-        vendor, ".".join(map(str, version)), Path(os.fsdecode(found[0] or b"")).resolve()
+
+def usable_cores() -> list[int]:
+    """The cores that this process may run on."""
+    return sorted(
+        os.sched_getaffinity(0) if sys.platform == "linux" else range(os.cpu_count() or 1)
     )
+
+
+def right_commands(library: Library, ranks: int) -> list[str]:
+    """The shell commands that would start the running program properly."""
+    python = [sys.executable, *sys.orig_argv[1:]]
+    commands = []
+    if os.environ.get("SLURM_JOB_ID"):
+        commands.append(["srun", "-K", f"--mpi={library.slurm_plugin}", "-n", str(ranks), *python])
+    else:
+        with suppress(LaunchError):
+            commands.append([find_launcher(library), "-n", str(ranks), *python])
+    if os.path.isfile(sys.argv[0]) or not commands:
+        commands.append(["mpishard", "run", "-n", str(ranks), *sys.argv])
+    return [shlex.join(command) for command in commands]
 
 
 def find_launcher(library: Library) -> str:
     for candidate in _candidates(library):
         path = shutil.which(candidate)
-        if path and _is_open_mpi(path) == (library.vendor == "Open MPI"):
+        if path and fits(path, library):
             return path
     raise LaunchError(
-        f"found no mpiexec of {library.vendor} near its library {library.path}, or on PATH.\n"
-        "Put that MPI's bin folder on PATH, or start the job with your site's own launcher."
+        f"found no working mpiexec of {library.vendor} near its library {library.path}, or on PATH."
+        "\nPut that MPI's bin folder on PATH, or start the job with your site's own launcher."
     )
+
+
+def fits(launcher: str, library: Library) -> bool:
+    """Whether this mpiexec answers, and is of the library's family."""
+    try:
+        answer = subprocess.run(
+            [launcher, "--version"], stdin=subprocess.DEVNULL, capture_output=True, timeout=30
+        ).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return (b"Open MPI" in answer or b"OpenRTE" in answer) == (library.vendor == "Open MPI")
 
 
 def _candidates(library: Library) -> Iterator[str]:
@@ -94,6 +134,11 @@ def _candidates(library: Library) -> Iterator[str]:
     yield from names
 
 
-def _is_open_mpi(launcher: str) -> bool:
-    answer = subprocess.run([launcher, "--version"], capture_output=True, timeout=30, check=False)
-    return b"Open MPI" in answer.stdout or b"OpenRTE" in answer.stdout
+def _thread_settings(share: int) -> dict[str, str]:
+    threads = os.environ.get("OMP_NUM_THREADS") or str(share)
+    return {name: os.environ.get(name) or threads for name in THREAD_VARIABLES}
+
+
+def _chosen_slurm_plugin() -> str | None:
+    chosen = os.environ.get("SLURM_MPI_TYPE")
+    return None if chosen == "none" else chosen  # salloc sets "none" for its own shell.
