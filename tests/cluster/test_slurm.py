@@ -1,0 +1,138 @@
+"""Jobs on a real Slurm of one node. Needs root and Slurm, and fails without them."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from support import jobs
+
+MPISHARD = jobs.BIN / "mpishard"
+CPU_SCRIPT = jobs.ROOT / "launch" / "slurm-cpu.sh"
+RIGHT, WRONG = ("pmix", "pmi2") if (jobs.BIN / "ompi_info").exists() else ("pmi2", "pmix")
+TOOLS = ("unshare", "nsenter", "ip", "script", "munged", "slurmctld", "slurmd", "sbatch")
+REPORT = """
+    import os, sys
+    total = ms.shard(np.arange(10)).gather().sum()
+    ms.print(ms.rank_count(), "ranks", os.environ.get("OMP_NUM_THREADS"), total, sys.argv[1:])
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """The words that go before a command to run it on the cluster."""
+    missing = [tool for tool in TOOLS if not shutil.which(tool)]
+    assert not missing, f"{missing} not found: install munge slurm-wlm libpmix-dev iproute2"
+    assert os.geteuid() == 0, "a network namespace and slurmd need root"
+    # Not tmp_path, which can be too long for the path of a socket.
+    with tempfile.TemporaryDirectory(prefix="slurm") as folder:
+        command = ["unshare", "--net", Path(__file__).with_name("one_node_slurm.sh"), folder]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+            if server.stdout.readline() != b"ready\n":
+                logs = [log.read_text() for log in Path(folder).glob("*.log")]
+                pytest.fail("Slurm did not start:\n" + "\n".join(logs))
+            yield [
+                *["nsenter", "--net", "--target", server.pid],
+                *["env", "--unset=OMP_NUM_THREADS", f"SLURM_CONF={folder}/slurm.conf"],
+                f"PATH={jobs.BIN}:{os.environ['PATH']}",
+            ]
+
+
+@pytest.fixture
+def slurm(cluster, tmp_path):
+    return lambda *command: jobs.run(*cluster, *command, cwd=tmp_path)
+
+
+def text_once_it_has(path, wanted):
+    deadline = time.monotonic() + 30
+    while wanted not in (text := path.read_text() if path.exists() else ""):
+        assert time.monotonic() < deadline, f"no {wanted!r} in:\n{text}"
+        time.sleep(0.05)
+    return text
+
+
+def test_the_cpu_script(slurm, tmp_path):
+    path = jobs.script(tmp_path, REPORT).rename(tmp_path / "my job.py")
+    jobs.output(slurm("sbatch", "-o", "out", "-c", 2, CPU_SCRIPT, path.name, "a b", "-n"))
+    assert "4 ranks 2 45 ['a b', '-n']" in text_once_it_has(tmp_path / "out", "]")
+
+
+@pytest.mark.parametrize("name", ["USR1", "INT"])
+def test_a_signal_to_the_batch_script_reaches_every_rank(slurm, tmp_path, name):
+    text = f"""
+        import signal, time
+        caught = []
+        signal.signal(signal.SIG{name}, lambda *_: caught.append(True))
+        ms.barrier()
+        ms.print("waiting", flush=True)
+        while not caught:
+            time.sleep(0.01)
+        ms.barrier()
+        ms.print("all caught it")
+    """
+    options = "--parsable", "-o", "out", "--ntasks-per-node=2"
+    job = jobs.output(slurm("sbatch", *options, CPU_SCRIPT, jobs.script(tmp_path, text))).strip()
+    text_once_it_has(tmp_path / "out", "waiting")
+    jobs.output(slurm("scancel", "--batch", f"--signal={name}", job))
+    text_once_it_has(tmp_path / "out", "all caught it")
+
+
+def test_run_with_more_ranks_than_the_allocation_has_cpus(slurm, tmp_path):
+    command = MPISHARD, "run", "-n", 3, jobs.script(tmp_path, REPORT)
+    printed = jobs.output(slurm("salloc", "-N1", "--ntasks-per-node=1", "-c2", *command))
+    assert "3 ranks 1 45" in printed
+
+
+def test_a_rank_that_dies_ends_the_job(slurm, tmp_path):
+    text = """
+        import os
+        ms.barrier()
+        if ms.rank() == 1:
+            os._exit(7)
+        ms.barrier()
+    """
+    assert slurm("salloc", "-n2", MPISHARD, "run", jobs.script(tmp_path, text)).returncode != 0
+
+
+def test_doctor_in_an_allocation(slurm):
+    report = jobs.output(slurm("salloc", "-n3", MPISHARD, "doctor"))
+    assert f"srun -K --mpi={RIGHT}" in report
+    assert "on 3 ranks is right" in report
+
+
+def test_doctor_with_the_wrong_plugin(slurm):
+    process = slurm("salloc", "-n2", "env", f"SLURM_MPI_TYPE={WRONG}", MPISHARD, "doctor")
+    assert process.returncode == 1
+    assert f"srun -K --mpi={RIGHT}" in process.stdout
+
+
+@pytest.mark.parametrize("plugin", ["none", WRONG])
+def test_the_wrong_launcher_names_the_right_command(slurm, tmp_path, plugin):
+    python = [sys.executable, str(jobs.script(tmp_path, REPORT)), "a b"]
+    process = slurm("srun", f"--mpi={plugin}", "-n2", *python)
+    right = ["srun", "-K", f"--mpi={RIGHT}", "-n", "2", *python]
+    assert process.returncode != 0
+    assert "LaunchError" in process.stderr
+    assert shlex.join(right) in process.stderr
+    if plugin == WRONG:
+        assert "2 ranks" in jobs.output(slurm(*right))
+
+
+def test_plain_python_in_a_batch_job_is_one_rank(slurm, tmp_path):
+    """Even in one that was submitted from a step, and so inherits that step's variables."""
+    python = shlex.join([sys.executable, str(jobs.script(tmp_path, REPORT))])
+    submit = shlex.join(["sbatch", "-n2", "-o", "out", "--wrap", f"{python}; echo status $?"])
+    jobs.output(slurm("srun", "-n2", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {submit}"))
+    assert "1 ranks None 45 []\nstatus 0" in text_once_it_has(tmp_path / "out", "status")
+
+
+def test_an_interactive_shell_runs_both_plain_python_and_run(slurm, tmp_path):
+    jobs.script(tmp_path, REPORT)
+    shell = "srun -n2 --pty sh -c 'python job.py >out && mpishard run job.py >>out'"
+    slurm("script", "--quiet", "--command", shell, "/dev/null")  # It provides a terminal.
+    assert (tmp_path / "out").read_text() == "1 ranks None 45 []\n2 ranks 1 45 []\n"
