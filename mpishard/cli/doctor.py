@@ -107,7 +107,7 @@ def _reshard(outcome: _Outcome, job: Launch, ranks: int) -> Finding:
         return Finding("reshard", f"rows to columns on {asked} is right, on {devices}")
     if current_allocation():
         remedy += "\nSLURM_MPI_TYPE chooses another --mpi, of those in `srun --mpi=list`."
-    lines = outcome.other_lines
+    lines = outcome.results.get("error", "").splitlines() or outcome.other_lines
     if len(lines) > _LINES_SHOWN:  # A launcher's reason comes first, and a traceback's last.
         lines = [*lines[: _LINES_SHOWN // 2], "...", *lines[-_LINES_SHOWN // 2 :]]
     shown = [text, f"$ {job.shell_line()}", *(f"| {line}" for line in lines)]

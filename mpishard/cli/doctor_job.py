@@ -3,6 +3,7 @@
 import json
 
 import mpishard as ms
+from mpishard.errors import LaunchError
 from mpishard.executor.probes import survey
 
 MARK = "mpishard-doctor "
@@ -10,7 +11,11 @@ MARK = "mpishard-doctor "
 
 
 def main() -> None:
-    nodes = survey()
+    try:
+        nodes = survey()
+    except LaunchError as error:  # Every rank says so, since they may not know their numbers.
+        print(MARK + json.dumps({"error": str(error)}) + "\n", end="", flush=True)
+        raise
     # Each result goes out at once, so that a later crash or hang does not take it along.
     _report(nodes=nodes)
     has_gpus = ms.bcast(all(rank["gpus"]["names"] for node in nodes for rank in node["ranks"]))
