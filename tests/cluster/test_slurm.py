@@ -31,7 +31,10 @@ def cluster():
     assert os.geteuid() == 0, "a network namespace and slurmd need root"
     # Not tmp_path, which can be too long for the path of a socket.
     with tempfile.TemporaryDirectory(prefix="slurm") as folder:
-        command = ["unshare", "--net", Path(__file__).with_name("one_node_slurm.sh"), folder]
+        # Job numbers repeat between test clusters, and so would MPICH's files in a common /dev/shm.
+        own_shm = "sh", "-c", 'mount -t tmpfs none /dev/shm && exec "$@"', "sh"
+        daemons = Path(__file__).with_name("one_node_slurm.sh")
+        command = ["unshare", "--net", "--mount", *own_shm, daemons, folder]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
             if server.stdout.readline() != b"ready\n":
                 logs = [log.read_text() for log in Path(folder).glob("*.log")]
@@ -133,6 +136,8 @@ def test_plain_python_in_a_batch_job_is_one_rank(slurm, tmp_path):
 
 def test_an_interactive_shell_runs_both_plain_python_and_run(slurm, tmp_path):
     jobs.script(tmp_path, REPORT)
-    shell = "srun -n2 --pty sh -c 'python job.py >out && mpishard run job.py >>out'"
-    slurm("script", "--quiet", "--command", shell, "/dev/null")  # It provides a terminal.
-    assert (tmp_path / "out").read_text() == "1 ranks None 45 []\n2 ranks 1 45 []\n"
+    typed = "python job.py >out && mpishard run job.py >>out"
+    # script provides the terminal.
+    shell = f"srun -n2 --pty sh -c '{typed}'"
+    terminal = slurm("script", "--quiet", "--command", shell, "/dev/null").stdout
+    assert (tmp_path / "out").read_text() == "1 ranks None 45 []\n2 ranks 1 45 []\n", terminal
