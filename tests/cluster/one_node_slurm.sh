@@ -24,6 +24,8 @@ SlurmctldPidFile=$PWD/slurmctld.pid
 SlurmdPidFile=$PWD/slurmd.pid
 StateSaveLocation=$PWD/state
 SlurmdSpoolDir=$PWD/spool
+# The PMIx plugin names its folders after job numbers, which repeat between test clusters.
+TmpFS=$PWD
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
