@@ -187,7 +187,9 @@ def asarray(value, blocking=False):
 
 
 def from_dlpack(value):
-    return ndarray(np.from_dlpack(value))
+    seen = np.from_dlpack(value)  # Read-only in NumPy 2.0, unlike CuPy's.
+    interface = seen.__array_interface__ | {"data": (seen.ctypes.data, False)}
+    return asarray(SimpleNamespace(__cuda_array_interface__=interface, seen=seen))
 
 
 def ascontiguousarray(value):
