@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from mpishard.executor.combining import Accumulating, AllTerms, ReduceCall, ThenSpread, mpi_operand
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.lowering import Lowering
@@ -9,7 +11,7 @@ from mpishard.executor.native import GroupCall, Sendrecv
 from mpishard.executor.pipelined import Pipelined, Posted
 from mpishard.planner.parts import Part
 from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Step
+from mpishard.planner.steps import Collective, Step
 
 # MPI's collectives take log(n) messages for small pieces, where point to point takes n.
 _LARGE_GROUP = 8
@@ -71,5 +73,14 @@ def _runs_natively(step: Step, communicator: Communicator) -> bool:
         return False
     if communicator.algorithm or collective is None:
         return communicator.algorithm == "native"
+    # Point to point, what several ranks of a node need would cross the network once for each.
+    if collective.name != "alltoall" and _shares_a_link(collective, communicator):
+        return True
     small = collective.largest * step.dtype.itemsize <= _SMALL_PIECE
     return collective.group_size > _LARGE_GROUP and (small or collective.name == "bcast")
+
+
+def _shares_a_link(collective: Collective, communicator: Communicator) -> bool:
+    """Whether some group spans several nodes, and has several members on one of them."""
+    groups = np.array(communicator.nodes)[collective.mesh._grouped(collective.axes)].T
+    return any(1 < len(set(nodes)) < len(nodes) for nodes in groups.tolist())

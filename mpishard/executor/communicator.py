@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from mpishard.errors import LaunchError
@@ -30,12 +30,14 @@ class Communicator:
         observers: list[Observer],
         algorithm: str | None,
         neighbours: Mapping[int, int],
+        nodes: Sequence[int],
     ) -> None:
         self._transport: Transport | None = transport
         self.rank, self.size = transport.rank, transport.size
         self.comm = comm
         """The user's mpi4py communicator, of which the transport has a duplicate."""
         self.observers, self.algorithm, self.neighbours = observers, algorithm, neighbours
+        self.nodes = nodes
         self.places: dict[str, Place] = {}
         self.in_flight: set[object] = set()
         self.prepared: dict[Hashable, Any] = {}
@@ -50,7 +52,7 @@ class Communicator:
             agree(transport, Settings.from_environment), "the MPISHARD_ environment variables"
         )
         neighbours = transport.neighbours() if settings.single_copy else {}
-        return cls(transport, comm, observers, settings.algorithm, neighbours)
+        return cls(transport, comm, observers, settings.algorithm, neighbours, transport.nodes())
 
     @property
     def transport(self) -> Transport:
@@ -120,7 +122,8 @@ class Communicator:
         near = {
             i: self.neighbours[rank] for i, rank in enumerate(members) if rank in self.neighbours
         }
-        return Communicator(transport, None, self.observers, self.algorithm, near)
+        nodes = [self.nodes[rank] for rank in members]
+        return Communicator(transport, None, self.observers, self.algorithm, near, nodes)
 
     def _evict(self, key: Hashable) -> None:
         group = self._subgroups.pop(key)

@@ -112,7 +112,8 @@ class Context:
 
 def _cuda_buffers(communicator: Communicator) -> Buffers:
     transport = communicator.transport
-    rank_in_node = transport.rank_in_node()
+    nodes = communicator.nodes
+    rank_in_node = nodes[: communicator.rank].count(nodes[communicator.rank])
 
     def start() -> bool:
         use_own_gpu(rank_in_node)

@@ -108,11 +108,11 @@ class MPITransport:
         node.Free()
         return {rank: card.pid for rank, card in cards.items() if readable and rank != self.rank}
 
-    def rank_in_node(self) -> int:
+    def nodes(self) -> Sequence[int]:
         node = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
-        rank = node.rank
+        first = node.bcast(self.rank)
         node.Free()
-        return rank
+        return self._comm.allgather(first)
 
     def takes_gpu_memory(self, asked: bool | None) -> bool:
         return cuda_aware() if asked is None else asked

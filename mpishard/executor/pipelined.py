@@ -74,14 +74,14 @@ class Pipelined(_PointToPoint):
             keeps = []
             if sends or receives:
                 todo = self.staged(self.rounds(sends, receives), stage)
-        # While one round travels, the one before it is unpacked and the one after it is packed.
         wait = self.communicator.transport.wait
-        requests: list[Request] = []
+        earlier: list[Request] = []
         unpacks: Pairs = []
         for current in todo:
             buffers.pack(current.packs)
-            if requests:
-                wait(requests)
+            if earlier and buffers.device != "cpu":
+                wait(earlier)  # Before `post` waits for the GPU, so that its copies run meanwhile.
+                earlier = []
             requests = self.post(current, buffers)
             if keeps:
                 self.copy(keeps)
@@ -89,15 +89,16 @@ class Pipelined(_PointToPoint):
             if self._limits.strips:  # Unpack each strip while its lines are still in the cache.
                 wait(requests)
                 self.unpack(current.unpacks, buffers)
-                requests = []
-            else:
-                if unpacks:
-                    self.unpack(unpacks, buffers)
-                unpacks = current.unpacks
+                continue
+            if earlier:  # With two rounds under way, the link never stands still.
+                wait(earlier)
+            if unpacks:
+                self.unpack(unpacks, buffers)
+            earlier, unpacks = requests, current.unpacks
         if keeps:
             self.copy(keeps)
-        if requests:
-            wait(requests)
+        if earlier:
+            wait(earlier)
             self.unpack(unpacks, buffers)
             buffers.synchronize()  # The next step may use the scratch from another stream.
 

@@ -176,8 +176,8 @@ class ThreadTransport:
     def neighbours(self) -> Mapping[int, int]:
         return {}
 
-    def rank_in_node(self) -> int:
-        return self._me
+    def nodes(self) -> Sequence[int]:
+        return [0] * self.size
 
     def takes_gpu_memory(self, asked: bool | None) -> bool:
         return False

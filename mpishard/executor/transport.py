@@ -57,8 +57,8 @@ class Transport(Protocol):
     def neighbours(self) -> Mapping[int, int]:
         """The process id of each other rank whose memory this one can read. Called by all ranks."""
 
-    def rank_in_node(self) -> int:
-        """Called by all ranks."""
+    def nodes(self) -> Sequence[int]:
+        """For each rank, a number that it shares with the others of its node. Called by all ranks."""
 
     def takes_gpu_memory(self, asked: bool | None) -> bool:
         """Whether `Bytes` may be on a GPU. `asked` is what the user has said, if anything."""

@@ -62,15 +62,20 @@ def test_what_a_simulation_made_stays_in_it():
 
 
 @pytest.mark.parametrize(
-    ("setting", "count", "wanted"),
+    ("setting", "count", "per_node", "wanted"),
     [
-        ("native", 4, {"alltoall", "allgather", "bcast", "sendrecv"}),
-        ("pipelined", 16, set()),
-        ("", 4, set()),
-        ("", 16, {"alltoall", "allgather", "bcast"}),
+        ("native", 4, 4, {"alltoall", "allgather", "bcast", "sendrecv"}),
+        ("pipelined", 16, 2, set()),
+        ("", 4, 4, set()),
+        ("", 4, 1, set()),
+        ("", 4, 2, {"allgather", "bcast"}),
+        ("", 16, 16, {"alltoall", "allgather", "bcast"}),
     ],
 )
-def test_which_lowering_runs(monkeypatch, setting, count, wanted):
+def test_which_lowering_runs(monkeypatch, setting, count, per_node, wanted):
+    monkeypatch.setattr(
+        ThreadTransport, "nodes", lambda self: [r // per_node for r in range(count)]
+    )
     called = set()
     for name in ("alltoall", "allgather", "bcast", "sendrecv"):
 
