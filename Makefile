@@ -6,7 +6,7 @@ BIN = $(VENV)/bin
 # The two MPIs both install an mpiexec, and CuPy's builds clash too, so none can share an environment.
 OPENMPI = $(VENV)-openmpi
 GPU = $(VENV)-cuda$(CUDA)
-SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh launch/*.slurm launch/*.pbs tests/*/*.sh)
+SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.sh)
 
 .PHONY: demo test test-openmpi test-cluster test-gpu test-image bench bench-gpu lint clean
 

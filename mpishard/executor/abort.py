@@ -7,13 +7,13 @@ import traceback
 from types import TracebackType
 from typing import Any
 
-from mpishard.executor.library import launched_size
-
 
 def abort_on_uncaught_exceptions() -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, tb: TracebackType | None) -> None:
+        from mpishard.executor.library import launched_size  # Here, to keep `import mpishard` quick.
+
         world = _running_world()
         interactive = hasattr(sys, "ps1")
         if interactive or (world.size if world else launched_size()) == 1:

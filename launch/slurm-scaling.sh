@@ -8,8 +8,8 @@
 # Runs `mpishard bench` on 1, 2, 4, ... and all of the nodes, with one rank on each.
 # Load your MPI and activate your environment first. Arguments go to `mpishard bench`:
 #
-#   sbatch --nodes=8 launch/scaling.slurm --scaling weak --size 4096
-#   sbatch --gpus-per-node=1 launch/scaling.slurm --device cuda
+#   sbatch --nodes=8 launch/slurm-scaling.sh --scaling weak --size 4096
+#   sbatch --gpus-per-node=1 launch/slurm-scaling.sh --device cuda
 set -euo pipefail
 
 nodes=${SLURM_JOB_NUM_NODES:?submit this script with sbatch}
