@@ -65,5 +65,5 @@ $(OPENMPI)/.ready: pyproject.toml | $(OPENMPI)/bin/pip
 	touch $@
 
 $(GPU)/.ready: pyproject.toml | $(GPU)/bin/pip
-	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,cuda$(CUDA),test]"
+	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,test]" "cupy-cuda$(CUDA)x[ctk]"
 	touch $@

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from mpishard.errors import ShardingError
-from mpishard.executor.buffers import to_host
+from mpishard.executor.buffers import as_array, to_host
 from mpishard.executor.runner import Exchange
 from mpishard.layout.box import Shape
 from mpishard.layout.mesh import Mesh, describe
@@ -84,7 +84,7 @@ class ShardedArray:
 
     @local.setter
     def local(self, values: Any) -> None:
-        _assign(self._base.local, values)
+        self._assign(self._base.local, values)
 
     @property
     def padded(self) -> NDArray[Any]:
@@ -93,7 +93,13 @@ class ShardedArray:
 
     @padded.setter
     def padded(self, values: Any) -> None:
-        _assign(self._base.padded, values)
+        self._assign(self._base.padded, values)
+
+    def _assign(self, view: NDArray[Any], values: Any) -> None:
+        """Makes `x.local += 1` work: Python assigns the updated view back."""
+        view[...] = (
+            values if np.isscalar(values) else self._base.place.buffers.adopt(as_array(values))
+        )
 
     def reshard(
         self, sharding: Sharding, *, out: ShardedArray | None = None, max_scratch: int | None = None
@@ -195,8 +201,3 @@ class ShardedArray:
             f"{sharding_text(self.sharding, self.ndim)}; rank {place.rank} holds {holds} "
             f"on {place.device}>"
         )
-
-
-def _assign(view: NDArray[Any], values: Any) -> None:
-    """Makes `x.local += 1` work: Python assigns the updated view back, which NumPy skips."""
-    view[...] = values

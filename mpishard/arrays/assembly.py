@@ -61,7 +61,9 @@ def from_local(
                 "Pass an array there, if need be an empty one with the others' dtype."
             )
         local = as_array(block)
-        writable = getattr(local.flags, "writeable", True)  # CuPy has no read-only arrays.
+        # CuPy has no read-only arrays, so ask the one that was given.
+        on_gpu = getattr(block, "__cuda_array_interface__", None)
+        writable = not on_gpu["data"][1] if on_gpu else getattr(local.flags, "writeable", True)
         return arguments, _Found(local.shape, checked_dtype(local.dtype), writable)
 
     arguments, findings = zip(*place_of(mesh).communicator.agree(describe))

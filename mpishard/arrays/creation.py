@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from mpishard.arrays.array import ShardedArray
 from mpishard.errors import ShardingError
 from mpishard.executor.agreement import check_equal
-from mpishard.executor.buffers import as_array
+from mpishard.executor.buffers import as_array, to_host
 from mpishard.executor.context import Place, current, place_of, placed, placed_sharding
 from mpishard.layout.box import Shape
 from mpishard.layout.mesh import checked_rank, single
@@ -51,6 +51,9 @@ def full(
     sharding: Sharding | None = None,
 ) -> ShardedArray:
     """A sharded array of `fill_value`, which is broadcast to the shape as in NumPy."""
+    fill_value = (
+        fill_value if np.isscalar(fill_value) else to_host(fill_value)
+    )  # Python's stay weak.
     value = np.full(np.shape(fill_value), fill_value, dtype)
     spec = new_spec(shape, value.dtype, sharding)
     np.broadcast_to(value, spec.shape)  # Raises on every rank, also those with empty blocks.
@@ -90,9 +93,11 @@ def shard(
         return ShardedArray(bind(full_p, whole, spec=new_spec(shape, dtype, sharding)))
     shape, dtype = found[root]
     spec = new_spec(shape, dtype, sharding)
-    on_root = spec._replace(sharding=Sharding(single(root)._at(place)))
+    host = place.on("cpu")  # The whole array need not fit on the root's GPU.
+    on_root = spec._replace(sharding=Sharding(single(root)._at(host)))
     base = bind(from_local_p, whole, spec=on_root, padded=False, writable=False)
-    return ShardedArray(base).reshard(spec.sharding)
+    scattered = ShardedArray(base).reshard(spec.sharding._at(host))
+    return scattered if place is host else scattered.reshard(spec.sharding)
 
 
 def place_for(sharding: Any) -> Place:

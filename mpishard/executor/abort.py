@@ -12,7 +12,9 @@ def abort_on_uncaught_exceptions() -> None:
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, tb: TracebackType | None) -> None:
-        from mpishard.executor.library import launched_size  # Here, to keep `import mpishard` quick.
+        from mpishard.executor.library import (
+            launched_size,
+        )  # Here, to keep `import mpishard` quick.
 
         world = _running_world()
         interactive = hasattr(sys, "ps1")

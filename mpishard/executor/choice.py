@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from mpishard.executor.combining import Accumulating, AllTerms, ReduceCall, ThenSpread, mpi_operand
+from mpishard.executor.all_terms import AllTerms
+from mpishard.executor.combining import Accumulating, ThenSpread
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.lowering import Lowering
 from mpishard.executor.native import GroupCall, Sendrecv
+from mpishard.executor.native_reduce import ReduceCall, mpi_operand
 from mpishard.executor.pipelined import Pipelined, Posted
 from mpishard.planner.parts import Part
 from mpishard.planner.reduce import Reduce
@@ -20,7 +22,7 @@ _SMALL_PIECE = 16 << 10
 
 def lower(step: Step, communicator: Communicator, device: str) -> Lowering:
     """This rank's part in a step."""
-    part, native = _part(step, communicator), _runs_natively(step, communicator)
+    part, native = _part(step, communicator), _runs_natively(step, communicator, device)
     if isinstance(step, Reduce) and step.scratch_bytes:
         return _reduction(step, part, communicator, device, native)
     if native:
@@ -33,7 +35,7 @@ def lower_adjoint(step: Step, communicator: Communicator, device: str) -> Loweri
     part = _part(step, communicator).reversed()
     lowering = (
         Sendrecv(step, part, communicator, adds=True)
-        if _runs_natively(step, communicator)
+        if _runs_natively(step, communicator, device)
         else Pipelined(step, part, communicator, adds=True, on_host=device == "cpu")
     )
     lowering.op = "accumulate_halo"
@@ -67,14 +69,19 @@ def _part(step: Step, communicator: Communicator) -> Part:
     return step.part(communicator.rank) if step.dtype.itemsize else Part()
 
 
-def _runs_natively(step: Step, communicator: Communicator) -> bool:
+def _runs_natively(step: Step, communicator: Communicator, device: str) -> bool:
     collective = step.collective
     if not step.scratch_bytes:  # Nothing travels.
         return False
     if communicator.algorithm or collective is None:
         return communicator.algorithm == "native"
     # Point to point, what several ranks of a node need would cross the network once for each.
-    if collective.name != "alltoall" and _shares_a_link(collective, communicator):
+    # A GPU gains more from keeping its own part, and from overlapping its copies.
+    if (
+        device == "cpu"
+        and collective.name != "alltoall"
+        and _shares_a_link(collective, communicator)
+    ):
         return True
     small = collective.largest * step.dtype.itemsize <= _SMALL_PIECE
     return collective.group_size > _LARGE_GROUP and (small or collective.name == "bcast")

@@ -20,8 +20,8 @@ def load_cupy() -> ModuleType:
     except ImportError as error:
         raise LaunchError(
             f"device='cuda' needs CuPy, which cannot be imported ({error}).\nInstall the one for "
-            "the CUDA version that nvidia-smi shows: pip install cupy-cuda12x, or cupy-cuda13x "
-            "(the extras mpishard[cuda12] and mpishard[cuda13])."
+            "your CUDA toolkit: pip install cupy-cuda12x, or cupy-cuda13x. With only NVIDIA's driver, "
+            "add the toolkit's parts too: pip install 'cupy-cuda12x[ctk]'."
         ) from None
     module: ModuleType = cupy
     return module

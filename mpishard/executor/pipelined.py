@@ -121,11 +121,12 @@ class Posted(_PointToPoint):
         return rounds(self._part.sends, self._part.receives, size, limits)
 
     def start(self, stage: Stage) -> list[Request]:
+        self.copy(stage.keeps)
+        stage.buffers.synchronize()  # `finish` may be called from another stream.
         requests = []
         for only in stage.rounds:
             stage.buffers.pack(only.packs)
             requests = self.post(only, stage.buffers)
-        self.copy(stage.keeps)
         return requests
 
     def finish(self, requests: list[Request], stage: Stage) -> None:

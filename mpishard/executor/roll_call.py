@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from mpishard.executor.agreement import check_equal
+from mpishard.executor.all_terms import folding
 from mpishard.executor.buffers import Array
-from mpishard.executor.combining import folding
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.transport import Bytes
 from mpishard.layout.box import Shape

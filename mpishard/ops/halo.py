@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpishard.errors import ShardingError
-from mpishard.executor.buffers import Array
+from mpishard.executor.buffers import Array, to_host
 from mpishard.executor.choice import lower, lower_adjoint, lower_posted
 from mpishard.executor.lowering import Lowering
 from mpishard.executor.runner import Exchange, Task
@@ -107,7 +107,7 @@ def _lowered(x: Block, kind: str, boundary: Boundary) -> _Routine:
 def _cell(value: Any, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     cell = np.empty((), dtype)
     try:
-        cell[()] = value
+        cell[()] = to_host(value) if hasattr(value, "__cuda_array_interface__") else value
     except (TypeError, ValueError, OverflowError) as error:
         raise ShardingError(
             f"value={value!r} cannot be stored in a cell of dtype {dtype} ({error}).\n"

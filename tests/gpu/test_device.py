@@ -11,6 +11,7 @@ from support.oracle import assert_close, assert_same
 
 import mpishard as ms
 from mpishard import Sharding, collectives
+from mpishard.executor.threads import ThreadTransport
 
 some_ranks = pytest.mark.spmd(1, 2, 3, 4)
 
@@ -126,6 +127,53 @@ def test_steps_on_different_streams_do_not_share_unfinished_scratch(cupy):
     for stream, found, wanted in results:
         with stream:
             assert_same(found.get(), wanted)
+
+
+@pytest.mark.spmd(1, 2)
+def test_an_exchange_may_be_awaited_on_another_stream(cupy):
+    halo = Sharding(ms.make_mesh((-1,), ("x",), device="cuda"), "x", halo=1)
+    with cupy.cuda.Stream(non_blocking=True):
+        x = ms.ones((4, 4), sharding=halo)
+        exchange = x.start_halo("wrap")
+    exchange.wait()
+    assert x.padded.get().all()
+
+
+@pytest.mark.spmd(2, algorithms=["pipelined"])
+def test_values_may_come_from_either_side(cupy):
+    halo = Sharding(ms.make_mesh((-1,), ("x",), device="cuda"), "x", halo=1)
+    two = collectives.all_reduce(1.0, halo.mesh, "x")
+    x = ms.full(4, two, sharding=halo)
+    x.update_halo("constant", two)
+    assert_same(x.padded.get(), np.full(4, 2.0))
+    x.local = np.arange(2.0)
+    assert x.gather().tolist() == [0, 1, 0, 1]
+    interface = x.padded.__cuda_array_interface__
+    frozen = SimpleNamespace(
+        __cuda_array_interface__=interface | {"data": (interface["data"][0], True)}
+    )
+    with pytest.raises(ms.ShardingError, match="read-only"):
+        ms.from_local(frozen, halo, padded=True).update_halo()
+
+
+def test_across_nodes_only_blocks_visit_the_gpu_and_own_parts_stay(monkeypatch):
+    fake_cupy.install(monkeypatch)
+    monkeypatch.setattr(ThreadTransport, "nodes", lambda self: [0, 0, 2, 2])
+    sizes, allocate = [], fake_cupy.empty
+    monkeypatch.setattr(
+        fake_cupy, "empty", lambda *a: sizes.append(allocate(*a).size) or allocate(*a)
+    )
+
+    def program():
+        rows = Sharding(ms.make_mesh((-1,), ("x",), device="cuda"), "x")
+        x = ms.shard(np.ones((400, 10)), rows, root=0)
+        ms.barrier()
+        assert max(sizes) == x.local.size
+        ms.barrier()
+        collectives.reduce_scatter(x.local, rows.mesh, "x")
+        assert fake_cupy.bytes_to_host() == x.local.nbytes * 3 // 4
+
+    ms.simulate(program, ranks=4)
 
 
 @pytest.mark.spmd(2, algorithms=["pipelined"])
