@@ -8,6 +8,9 @@ OPENMPI = $(VENV)-openmpi
 GPU = $(VENV)-cuda$(CUDA)
 SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.sh)
 
+# The tests start hundreds of processes, each of which would compile everything anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-openmpi test-cluster test-gpu test-image bench bench-gpu lint clean
 
 demo: export HEIGHTS := $(value FILE)

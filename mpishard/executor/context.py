@@ -116,7 +116,7 @@ def _cuda_buffers(communicator: Communicator) -> Buffers:
     rank_in_node = nodes[: communicator.rank].count(nodes[communicator.rank])
 
     def start() -> bool:
-        use_own_gpu(rank_in_node)
+        use_own_gpu(rank_in_node, whole_job=communicator.size == current().rank_and_count[1])
         return transport.takes_gpu_memory(Settings.from_environment().cuda_aware)
 
     # One node may lack its GPU, and one rank that is unsure of its MPI makes all stage.

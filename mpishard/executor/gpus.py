@@ -27,10 +27,11 @@ def load_cupy() -> ModuleType:
     return module
 
 
-def use_own_gpu(rank_in_node: int) -> None:
+def use_own_gpu(rank_in_node: int, whole_job: bool) -> None:
     """Make this rank's GPU the current one. With fewer GPUs than ranks, they are shared in turn.
 
-    The launcher's word goes before `rank_in_node`, which counts only one communicator's ranks.
+    `rank_in_node` counts one communicator's ranks. Unless that is the `whole_job`, others may be on
+    the node too, and the launcher's count goes first.
     """
     cuda = load_cupy().cuda
     try:
@@ -44,4 +45,4 @@ def use_own_gpu(rank_in_node: int) -> None:
             "(--gpus-per-node). Or use device='cpu'."
         )
     told = (int(os.environ[name]) for name in _LOCAL_RANK_VARIABLES if name in os.environ)
-    cuda.Device(next(told, rank_in_node) % count).use()
+    cuda.Device((rank_in_node if whole_job else next(told, rank_in_node)) % count).use()

@@ -9,7 +9,18 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
-MPI_TESTS = ("-m", "pytest", "--with-mpi", "-m", "mpi", "-q", "-x", "-p", "no:cacheprovider")
+# No -x: a rank that stopped at its own failure would leave the others waiting.
+MPI_TESTS = (
+    "-m",
+    "pytest",
+    "--with-mpi",
+    "-m",
+    "mpi",
+    "-q",
+    "--color=no",
+    "-p",
+    "no:cacheprovider",
+)
 
 # As variables, since MPICH refuses Open MPI's flags. `run` leaves them out: `mpishard run` sets its own.
 OPEN_MPI_SETTINGS = {
