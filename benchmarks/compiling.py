@@ -56,7 +56,7 @@ def in_a_new_process(cache, name, operations):
 
 
 def cached_call():
-    """On so few cells that the kernel's own work does not count."""
+    """On so few elements that the kernel's own work does not count."""
     x, y, step = ones(8), ones(8), ms.jit(lambda x, y: x * y + x)
     return min(repeat(lambda: step(x, y), number=1000, repeat=9)) / 1000
 

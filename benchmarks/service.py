@@ -10,7 +10,7 @@ import numpy as np
 import psutil
 
 import mpishard as ms
-from mpishard.executor.launcher import launch
+from mpishard.launch.launcher import launch
 from mpishard.planner.units import time_text
 
 TURNS = 7

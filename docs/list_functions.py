@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 
 import mpishard.api as ms  # Importing it fills the table.
-from mpishard.arrays.dispatch import FUNCTIONS
-from mpishard.arrays.protocols import function_behind
+from mpishard.arrays.core.dispatch import FUNCTIONS
+from mpishard.arrays.core.protocols import function_behind
 
 PAGE = Path(__file__).with_name("functions.md")
 INTRODUCTION = """# Functions
 
-These take sharded arrays, as does every ufunc that works cell by cell, SciPy's too, with `reduce`,
+These take sharded arrays, as does every ufunc that works element by element, SciPy's too, with `reduce`,
 `accumulate`, `reduceat`, `outer` and `at`. [Costs and limits](numpy-costs.md) says what each moves and
 which arguments are refused. `python docs/list_functions.py` writes this page.
 """

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import click
 
 import mpishard.api as ms
-from mpishard.arrays.dispatch import FUNCTIONS
-from mpishard.arrays.protocols import function_behind
+from mpishard.arrays.core.dispatch import FUNCTIONS
+from mpishard.arrays.core.protocols import function_behind
 from mpishard.cli import main
+from mpishard.executor.diagnostics.profiling import Profile
 from mpishard.executor.events import Event
-from mpishard.executor.profiling import Profile
 from mpishard.executor.runner import Exchange
 from mpishard.planner.cost import Cost
 from mpishard.service.connecting import Connection

@@ -6,7 +6,7 @@ Every other public name of NumPy's is here too, so `import mpishard as np` works
 import typing as _typing
 from importlib import import_module as _import_module
 
-from mpishard.executor.abort import watch_if_launched as _watch_if_launched
+from mpishard.launch.abort import watch_if_launched as _watch_if_launched
 
 __version__ = "0.1.0"
 

@@ -5,11 +5,11 @@ import mpishard.lax as lax
 import mpishard.linalg as linalg
 import mpishard.random as random
 from mpishard import collectives
-from mpishard.arrays import surface  # noqa: F401  # Registers NumPy's functions.
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.assembly import from_local
-from mpishard.arrays.creation import shard
-from mpishard.arrays.makers import (
+from mpishard.arrays import numpy  # noqa: F401  # Registers NumPy's functions.
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.assembly import from_local
+from mpishard.arrays.core.creation import shard
+from mpishard.arrays.creation import (
     arange,
     array,
     asanyarray,
@@ -40,9 +40,9 @@ from mpishard.arrays.makers import (
     zeros,
     zeros_like,
 )
-from mpishard.arrays.shard_map import shard_map
+from mpishard.arrays.shard_map.wrapper import shard_map
 from mpishard.errors import LaunchError, MismatchError, ShardingError
-from mpishard.executor.profiling import profile
+from mpishard.executor.diagnostics.profiling import profile
 from mpishard.executor.ranks import (
     barrier,
     bcast,
@@ -52,11 +52,11 @@ from mpishard.executor.ranks import (
     set_default_mesh,
 )
 from mpishard.executor.simulation import simulate
-from mpishard.graph.callbacks import callback, print
-from mpishard.graph.control import cond, fori_loop, while_loop
-from mpishard.graph.jit import jit
-from mpishard.graph.lowering import ArraySpec
-from mpishard.graph.program import Program
+from mpishard.graph.control.flow import cond, fori_loop, while_loop
+from mpishard.graph.jit.lowering import ArraySpec
+from mpishard.graph.jit.program import Program
+from mpishard.graph.runtime.cache import jit
+from mpishard.graph.trace.callbacks import callback, print
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
 from mpishard.planner.cost import Network

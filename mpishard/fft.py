@@ -28,8 +28,8 @@ from numpy.fft import (
     rfftn,
 )
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.makers.ranges import arange
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.creation.ranges import arange
 from mpishard.layout.sharding import Sharding
 
 __all__ = [
@@ -57,7 +57,7 @@ __all__ = [
 def fftfreq(
     n: int, d: Any = 1.0, device: str | None = None, *, sharding: Sharding | None = None
 ) -> ShardedArray:
-    """The frequency of each cell of `fft`'s result, for `n` samples that are `d` apart."""
+    """The frequency of each element of `fft`'s result, for `n` samples that are `d` apart."""
     spacing = _spacing(n, d)
     if n < 0:
         raise ValueError(f"n is the number of samples, so it cannot be {n}.")
@@ -70,7 +70,7 @@ def fftfreq(
 def rfftfreq(
     n: int, d: Any = 1.0, device: str | None = None, *, sharding: Sharding | None = None
 ) -> ShardedArray:
-    """The frequency of each of the `n // 2 + 1` cells of `rfft`'s result."""
+    """The frequency of each of the `n // 2 + 1` elements of `rfft`'s result."""
     spacing = _spacing(n, d)
     frequencies: ShardedArray = arange(int(n) // 2 + 1, device=device, sharding=sharding) * spacing
     return frequencies

@@ -1,11 +1,11 @@
-"""A test marked `spmd` is a program that every rank runs, under each lowering.
+"""A test marked `spmd` is a program that every rank runs, under each algorithm.
 
 Plain pytest runs it in `simulate` on 1, 2, 3, 4 and 6 ranks. With `--with-mpi`, under mpiexec, it runs
 on the real ranks; test_real_mpi.py starts those runs. The other tests of a module that imports
 `jobs` are marked `jobs`, which is what `make test-openmpi` selects.
 
     @pytest.mark.spmd(2, 3)             only on these rank counts
-    @pytest.mark.spmd(algorithms=[""])  only under these lowerings, where "" is mpishard's own choice
+    @pytest.mark.spmd(algorithms=[""])  only under these algorithms, where "" is mpishard's own choice
     @pytest.mark.spmd(real=False)       only in `simulate`
 
 A test's own marker replaces that of its module as a whole.
@@ -20,7 +20,7 @@ import pytest
 from support import jobs
 
 import mpishard as ms
-from mpishard.executor.checking import Mode
+from mpishard.executor.consensus.checking import Mode
 from mpishard.executor.context import current
 
 ALGORITHMS = ("pipelined", "native")
@@ -111,7 +111,7 @@ def left_to_other_jobs(items, count):
         counts = [n for n in spmd_options(cases[0]).counts or RANK_COUNTS if n in CROWDED_COUNTS]
         if count in counts:
             hands = min(len(counts), len(cases))
-            mine = (counts.index(count) + number) % hands  # So that no job has one lowering only.
+            mine = (counts.index(count) + number) % hands  # So that no job has one algorithm only.
             yield from (case for n, case in enumerate(cases) if n % hands != mine)
 
 

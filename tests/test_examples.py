@@ -108,7 +108,7 @@ def test_the_benchmarks_agree_with_their_baselines():
         assert not contest.agrees()
 
 
-def test_the_lowerings_are_compared():
-    script = jobs.ROOT / "benchmarks" / "lowerings.py"
+def test_the_algorithms_are_compared():
+    script = jobs.ROOT / "benchmarks" / "algorithms.py"
     process = jobs.mpiexec(2, script, "stencil", "--scale", 0.001, "--seconds", 0)
     assert re.search(r"stencil, 130x130 .* \d+\.\d\d \| +1\.10", jobs.output(process))

@@ -3,11 +3,11 @@
 import pytest
 
 from mpishard.executor.context import current
-from mpishard.executor.threads import ThreadTransport
+from mpishard.executor.transport.threads import ThreadTransport
 
 
 @pytest.mark.spmd(2, algorithms=["native", "", "pipelined"])
-def test_the_lowering_is_the_one_asked_for(algorithm):
+def test_the_algorithm_is_the_one_asked_for(algorithm):
     assert current().world.algorithm == (algorithm or None)
 
 

@@ -1,4 +1,4 @@
-"""Moves cells into a new array of another shape. The results are in C order."""
+"""Moves elements into a new array of another shape. The results are in C order."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import is_split, replicated, splits_in
-from mpishard.arrays.cellwise import assign
-from mpishard.arrays.views import along, sliced
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import is_split, replicated, splits_in
+from mpishard.arrays.core.elementwise import assign
+from mpishard.arrays.core.views import along, sliced
 from mpishard.layout.box import Shape
 from mpishard.layout.growing import spread
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.reshaping import groups, reshaped_in_place
 from mpishard.layout.splits import Split, assembled
-from mpishard.ops.creation import empty_p
-from mpishard.ops.door import bind
-from mpishard.ops.shapes import reshape_p
+from mpishard.ops.core.bind import bind
+from mpishard.ops.creation.basic import empty_p
+from mpishard.ops.shape.reshape import reshape_p
 from mpishard.planner.steps import scratch_beside
 
 _MOST_IMBALANCE = 1.5
@@ -45,7 +45,7 @@ def resplit(x: ShardedArray, mesh: Mesh, splits: Sequence[Split]) -> ShardedArra
 
 
 def without_split_ones(x: ShardedArray) -> ShardedArray:
-    """A view whose dimensions of length 1 are whole, on the ranks that hold their cell."""
+    """A view whose dimensions of length 1 are whole, on the ranks that hold their element."""
     lone = [split.length == 1 and split.blocks > 1 for split in splits_in(x)]
     index = (e for n, drop in zip(x.shape, lone) for e in ((0, None) if drop else (range(n),)))
     return sliced(x, tuple(index)) if any(lone) else x

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from mpishard.arrays.arguments import NOT_GIVEN, axes_of
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply, arraylike, is_split, operand, sharded
-from mpishard.arrays.cellwise import cast, converted, elementwise
-from mpishard.arrays.views import sliced, transposed
+from mpishard.arrays.core.arguments import NOT_GIVEN, axes_of
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, arraylike, is_split, operand, sharded
+from mpishard.arrays.core.elementwise import cast, converted, elementwise
+from mpishard.arrays.core.views import sliced, transposed
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.complaints import complain_now, complain_p
-from mpishard.ops.door import bind
-from mpishard.ops.reductions import ASSOCIATIVE, KINDS, Axes, reduce_p, surviving
+from mpishard.ops.core.bind import bind
+from mpishard.ops.core.complaints import complain_now, complain_p
+from mpishard.ops.reduce.reductions import ASSOCIATIVE, KINDS, Axes, reduce_p, surviving
 
 
 def reduced(
@@ -67,7 +67,7 @@ def settled(found: ShardedArray, x: ShardedArray, axes: Axes, keepdims: bool) ->
 
 
 def counted(x: ShardedArray, axis: Any, keepdims: Any, where: Any) -> Any:
-    """How many cells enter each result: one number, unless there is a mask."""
+    """How many elements enter each result: one number, unless there is a mask."""
     axes = axes_of(x, axis)
     if where is True or where is NOT_GIVEN:
         return np.intp(prod(x.shape[each] for each in axes))
@@ -75,7 +75,7 @@ def counted(x: ShardedArray, axis: Any, keepdims: Any, where: Any) -> Any:
 
 
 def aligned_weights(w: ShardedArray, x: ShardedArray, axis: Any) -> ShardedArray:
-    """Weights for all cells of `x`, or for only those along `axis`, ready to be broadcast."""
+    """Weights for all elements of `x`, or for only those along `axis`, ready to be broadcast."""
     if w.shape == x.shape:
         return w
     misfit = f"weights has shape {w.shape}, but the array has {x.shape} and axis={axis}."
@@ -128,10 +128,10 @@ def _mask(where: Any, shape: Shape) -> Any:
 
 
 def _initial(value: Any, dtype: np.dtype[Any]) -> Any:
-    cell = converted(value, dtype)
-    if cell.shape:
-        raise ValueError(f"initial= must be a scalar, but has shape {cell.shape}.")
-    return cast(cell, dtype) if isinstance(cell, ShardedArray) else cell
+    element = converted(value, dtype)
+    if element.shape:
+        raise ValueError(f"initial= must be a scalar, but has shape {element.shape}.")
+    return cast(element, dtype) if isinstance(element, ShardedArray) else element
 
 
 def _spread(mask: Any, x: Any) -> Any:

@@ -12,7 +12,7 @@ from mpi4py import MPI
 import mpishard as ms
 from mpishard.bench.rig import Rig
 from mpishard.bench.sizes import even_side
-from mpishard.executor.buffers import Array, to_host
+from mpishard.executor.memory.buffers import Array, to_host
 
 Call = Callable[[], object]
 
@@ -26,8 +26,8 @@ class Contest(NamedTuple):
     floor: Call
     results: tuple[Array, Array]
     """Where mpishard and plain leave theirs, on the rig's device."""
-    cells: int
-    """The cells of the job: those of the array, or of the faces of a halo."""
+    elements: int
+    """The elements of the job: those of the array, or of the faces of a halo."""
     plan: Callable[[], ms.Schedule] | None = None
     """Gives the schedule of what mpishard moves, if that is a single one."""
     numba: Callable[[], Array] | None = None

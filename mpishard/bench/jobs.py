@@ -5,7 +5,7 @@ import subprocess
 from typing import Any
 
 from mpishard.errors import LaunchError
-from mpishard.executor.launcher import end, launch
+from mpishard.launch.launcher import end, launch
 
 ANSWER_MARK = "mpishard-bench-answer "
 """Launchers, MPI libraries and site scripts write to the same stdout."""

@@ -15,7 +15,7 @@ from mpi4py import MPI
 
 import mpishard as ms
 from mpishard.bench.rig import Rig
-from mpishard.executor.launcher import usable_cores
+from mpishard.launch.launcher import usable_cores
 
 
 class Node(NamedTuple):

@@ -13,7 +13,7 @@ import mpishard as ms
 from mpishard.bench.cases import Case, Contest
 from mpishard.bench.rig import Rig
 from mpishard.bench.stencils import Rows, smooth
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 
 _SAMPLES_PER_RANK = 1024
 

@@ -10,7 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 import mpishard as ms
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 
 

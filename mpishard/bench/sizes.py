@@ -19,9 +19,9 @@ class Workload(NamedTuple):
         grows = scaling == "weak" and not self.whole_on_each_rank
         return even_side(size * sqrt(ranks) if grows else size, ranks)
 
-    def share(self, cells: int, ranks: int, scaling: str) -> float:
-        """The cells that a rank's time would be in proportion to, if scaling were perfect."""
-        return cells if scaling == "weak" and self.whole_on_each_rank else cells / ranks
+    def share(self, elements: int, ranks: int, scaling: str) -> float:
+        """The elements that a rank's time would be in proportion to, if scaling were perfect."""
+        return elements if scaling == "weak" and self.whole_on_each_rank else elements / ranks
 
 
 WORKLOADS = {

@@ -80,6 +80,6 @@ class Sweep:
         draft.replace(path)
 
     def _rate(self, run: dict[str, Any], who: str) -> float:
-        """By cells, so that the rounding of sizes does not show as efficiency."""
+        """By elements, so that the rounding of sizes does not show as efficiency."""
         share = WORKLOADS[run["work"]].share(run["cells"], run["ranks"], self.scaling)
         return share / float(run["seconds"][who])

@@ -52,7 +52,7 @@ class GpuTarget(NamedTuple):
 GPU_TARGETS = (GpuTarget(2, "plain", 0.6), GpuTarget(1, "floor", 1.2))
 
 NATIVE_TARGET = 1.1
-"""The default lowering's time over the `native` one's, between hosts."""
+"""The default algorithm's time over the `native` one's, between hosts."""
 
 FILE_MEMORY_TARGET = 64 << 20
 """The bytes that a rank may need beyond its block, to load or save 2 GiB."""

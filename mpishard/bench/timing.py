@@ -26,7 +26,7 @@ def measure(contest: Contest, duration: float = CASE_SECONDS) -> dict[str, Any]:
     if contest.numba:
         calls["numba"] = contest.numba
     return {
-        "cells": contest.cells,
+        "cells": contest.elements,
         "seconds": round_robin(contest.rig, calls, "plain", duration),
         "extra_bytes": extra,
     }

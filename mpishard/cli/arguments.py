@@ -48,7 +48,7 @@ def read_shape(text: str) -> Shape:
     if len(shape) > 32 or prod(filter(None, shape)) >= 1 << 63:
         raise ShardingError(
             f"the shape ({listing(shape)}) is too large for an array.\n"
-            "Give at most 32 dimensions, and fewer than 2**63 cells."
+            "Give at most 32 dimensions, and fewer than 2**63 elements."
         )
     return shape
 

@@ -47,7 +47,7 @@ def _rank_counts(context: click.Context, flag: click.Parameter, text: str) -> li
     metavar="N",
     default=2048,
     show_default=True,
-    help="The array has N x N float64 cells: in all (strong), or on each rank (weak).",
+    help="The array has N x N float64 elements: in all (strong), or on each rank (weak).",
 )
 @click.option(
     "--device",

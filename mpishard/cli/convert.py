@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from mpishard.cli.convert_job import NEWS_MARK
-from mpishard.executor.launcher import default_ranks
-from mpishard.executor.tether import tethered
+from mpishard.launch.launcher import default_ranks
+from mpishard.launch.supervisor import supervised
 
 _MOST_DEFAULT_RANKS = 8
 _LINES_SHOWN = 12
@@ -74,7 +74,7 @@ def _news_of(ranks: int, asked: str) -> Iterator[dict[str, Any]]:
     """Runs the job. Ctrl-C asks it to stop and clean up, and a second one ends it."""
     with (
         TemporaryFile("w+", errors="replace") as log,
-        tethered(
+        supervised(
             ranks, ["-m", "mpishard.cli.convert_job", asked], stdout=subprocess.PIPE, stderr=log
         ) as process,
     ):

@@ -1,6 +1,6 @@
 """What the ranks of `mpishard convert` run. Rank 0 sends news to the command, a line each.
 
-The job stops, and removes its drafts, when the tether writes to its standard input.
+The job stops, and removes its drafts, when the supervisor writes to its standard input.
 """
 
 import json
@@ -15,7 +15,7 @@ NEWS_MARK = "mpishard-convert-news "
 def main(source: str, target: str, names: list[str]) -> None:
     from mpishard.executor.context import current
     from mpishard.planner.printing import array_text
-    from mpishard.storage.converting import convert
+    from mpishard.storage.convert.converting import convert
 
     place = current().place()
 

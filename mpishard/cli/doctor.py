@@ -14,10 +14,10 @@ import click
 from mpishard.cli import doctor_job
 from mpishard.cli.findings import Finding, of_nodes, of_shared_memory
 from mpishard.errors import LaunchError
-from mpishard.executor.launcher import Launch, end, fits, launch
-from mpishard.executor.library import Library, loaded_library
-from mpishard.executor.probes import shared_memory
-from mpishard.executor.slurm import current_allocation
+from mpishard.executor.diagnostics.probes import shared_memory
+from mpishard.launch.launcher import Launch, end, fits, launch
+from mpishard.launch.library import Library, loaded_library
+from mpishard.launch.slurm import current_allocation
 from mpishard.planner.units import counted
 
 _PATIENCE = 60  # Seconds. Python can take long to start from a cluster's file system.

@@ -4,7 +4,7 @@ import json
 
 import mpishard as ms
 from mpishard.errors import LaunchError
-from mpishard.executor.probes import survey
+from mpishard.executor.diagnostics.probes import survey
 
 MARK = "mpishard-doctor "
 """Tells our lines from whatever else the MPI prints."""

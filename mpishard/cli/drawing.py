@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from mpishard.layout.blocks import Layout
-from mpishard.layout.picture import (
+from mpishard.layout.pictures.picture import (
     MOST_BANDS,
     Panel,
     Picture,

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from mpishard.executor.probes import Node, SharedMemory
+from mpishard.executor.diagnostics.probes import Node, SharedMemory
 from mpishard.planner.units import counted, size_text
 
 _SMALL_SHARED_MEMORY = 256 << 20

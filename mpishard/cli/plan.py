@@ -65,7 +65,7 @@ def plan(
     with _reading("--shape"):
         lengths = arguments.read_shape(shape)
     with _reading("--dtype"):
-        cell = arguments.read_dtype(dtype)
+        element = arguments.read_dtype(dtype)
     with _reading("--from"):
         before = arguments.read_sharding(source, grid)
         before._layout(lengths)
@@ -99,7 +99,7 @@ def plan(
             raise ShardingError("nothing would arrive at 0 GB/s.\nGive more than 0.")
     network = Network(latency=seconds, bandwidth=rate, ranks_per_node=ranks_per_node)
 
-    schedule = planning.plan(lengths, cell, before, after, max_scratch=scratch, boundary=modes)
+    schedule = planning.plan(lengths, element, before, after, max_scratch=scratch, boundary=modes)
     if as_json:
         click.echo(schedule.to_json())
         return

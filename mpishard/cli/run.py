@@ -4,7 +4,7 @@ import os
 
 import click
 
-from mpishard.executor.launcher import default_ranks, launch
+from mpishard.launch.launcher import default_ranks, launch
 
 ranks_option = click.option(
     "-n",

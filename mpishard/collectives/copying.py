@@ -1,10 +1,10 @@
-"""The collectives that only move cells."""
+"""The collectives that only move elements."""
 
 from numpy.typing import ArrayLike
 
 from mpishard.collectives.group import Axes, Coordinates, axis_numbers, group_of, integer
 from mpishard.errors import ShardingError
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.mesh import Mesh
 from mpishard.planner import group_steps as steps
 

@@ -17,12 +17,12 @@ from mpishard.errors import (
     who_has_what,
     whole_numbers,
 )
-from mpishard.executor.buffers import Array, as_array
-from mpishard.executor.checking import their_lines
-from mpishard.executor.choice import lower
+from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.communicator import Communicator
+from mpishard.executor.consensus.checking import their_lines
 from mpishard.executor.context import Place, place_of, placed
-from mpishard.executor.roll_call import Found, roll_call
+from mpishard.executor.memory.buffers import Array, as_array
+from mpishard.executor.protocols.handshake import Found, handshake
 from mpishard.executor.runner import Task
 from mpishard.layout.mesh import Mesh, checked_mesh, describe
 from mpishard.layout.spec import checked_dtype
@@ -60,7 +60,7 @@ class Group:
         return self.place.communicator.subgroup(self.mesh, self.axes)
 
     def announce(self, name: str) -> None:
-        """Other arguments may differ from group to group, and are left to the roll call."""
+        """Other arguments may differ from group to group, and are left to the handshake."""
         communicator = self.place.communicator
         if communicator.check_in or communicator.checks:
             axes = [self.mesh.names[axis] for axis in self.axes]
@@ -106,7 +106,7 @@ class Group:
             # Ignored; but if it is like the root's, the members need not ask the root about its own.
             return (block.shape, block.dtype) if isinstance(block, np.ndarray) else None
 
-        findings = roll_call(group, (planner.__name__, *arguments), describe)
+        findings = handshake(group, (planner.__name__, *arguments), describe)
         found = tuple(findings if only_from is None else [findings[only_from]] * self.size)
         key = planner, found, arguments, self.place
         routine = group.routine(key, _Routine, planner, found, arguments, group, self.place)
@@ -127,15 +127,15 @@ class _Routine:
         blocks = blocks_of(findings)
         step, shapes = planner(blocks, *arguments)
         self._shape, self._dtype, self._buffers = shapes[group.rank], blocks.dtype, place.buffers
-        self._lowering = None if step is None else lower(step, group, place.device)
+        self._algorithm = None if step is None else algorithm_for(step, group, place.device)
         self._bound: tuple[Array, Array, Task] | None = None
-        if self._lowering is not None:
-            self._lowering.op = planner.__name__
+        if self._algorithm is not None:
+            self._algorithm.op = planner.__name__
             own = blocks.shapes[group.rank]
             sizes = (prod(shape or ()) * blocks.dtype.itemsize for shape in (own, self._shape))
-            if max(sizes) <= _SMALL_BLOCK and self._lowering.kept_rounds is not None:
+            if max(sizes) <= _SMALL_BLOCK and self._algorithm.kept_rounds is not None:
                 term, result = place.buffers.xp.empty(own, blocks.dtype), self._result()
-                self._bound = term, result, Task(self._lowering, place.buffers, term, result, True)
+                self._bound = term, result, Task(self._algorithm, place.buffers, term, result, True)
 
     def run(self, block: Array) -> Array | None:
         if self._bound is not None:
@@ -147,8 +147,8 @@ class _Routine:
             self._buffers.synchronize()  # The next call may come from another stream.
         else:
             result = self._result()
-            if self._lowering is not None:
-                Task(self._lowering, self._buffers, block, result).run()
+            if self._algorithm is not None:
+                Task(self._algorithm, self._buffers, block, result).run()
         return None if self._shape is None else result
 
     def _result(self) -> Array:

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpishard.collectives.group import Axes, Coordinates, Group, group_of
-from mpishard.executor.buffers import Array, to_host
-from mpishard.executor.mail import Mail
+from mpishard.executor.memory.buffers import Array, to_host
+from mpishard.executor.protocols.mail import Mail
 from mpishard.executor.runner import observed
 from mpishard.layout.mesh import Mesh
 

@@ -5,9 +5,9 @@ from numpy.typing import ArrayLike
 
 from mpishard.collectives.group import Axes, Group, blocks_of, group_of
 from mpishard.errors import MismatchError, ShardingError, who_has_what
-from mpishard.executor.buffers import Array, to_host
-from mpishard.executor.counted import CountedExchange
-from mpishard.executor.roll_call import Found, roll_call
+from mpishard.executor.memory.buffers import Array, to_host
+from mpishard.executor.protocols.counted import CountedExchange
+from mpishard.executor.protocols.handshake import Found, handshake
 from mpishard.layout.mesh import Mesh
 
 
@@ -34,7 +34,7 @@ def exchange(
         array, members = _checked(group, rows, destinations)
         return array.shape[1:], array.dtype
 
-    row_shapes, _ = blocks_of(roll_call(communicator, ("exchange",), describe))
+    row_shapes, _ = blocks_of(handshake(communicator, ("exchange",), describe))
     if len(set(row_shapes)) > 1:
         raise MismatchError(
             f"the members' rows differ in shape:\n{who_has_what(enumerate(row_shapes), 'member')}\n"

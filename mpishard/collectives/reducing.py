@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mpishard.collectives.group import Axes, Coordinates, Group, blocks_of, group_of, integer
-from mpishard.executor.buffers import Array
-from mpishard.executor.roll_call import RIDER_BYTES, Rider
+from mpishard.executor.memory.buffers import Array
+from mpishard.executor.protocols.handshake import RIDER_BYTES, Rider
 from mpishard.executor.runner import observed
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.reductions import REDUCTIONS, checked_reduction

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from typing import Any, NoReturn, cast
 
 from mpishard.errors import ShardingError
-from mpishard.executor.buffers import Buffers
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import Context, Place, simulated
+from mpishard.executor.memory.buffers import Buffers
 from mpishard.executor.sites import user_site
 
 

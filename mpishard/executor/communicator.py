@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 from weakref import WeakSet
 
 from mpishard.errors import LaunchError
-from mpishard.executor.agreement import agree, check_equal
-from mpishard.executor.checking import Mode, Replica, compare
+from mpishard.executor.consensus.agreement import agree, check_equal
+from mpishard.executor.consensus.checking import Mode, Replica, compare
 from mpishard.executor.events import Observer
 from mpishard.executor.in_flight import InFlight
-from mpishard.executor.settings import Settings
 from mpishard.executor.sites import called_function
-from mpishard.executor.transport import Transport
+from mpishard.executor.transport.interface import Transport
+from mpishard.launch.settings import Settings
 from mpishard.layout.mesh import Mesh
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class Communicator:
         nodes: Sequence[int],
     ) -> None:
         self._transport: Transport | None = transport
-        self.rank, self.size, self.diary = transport.rank, transport.size, transport.diary
+        self.rank, self.size, self.wait_log = transport.rank, transport.size, transport.wait_log
         self.comm = comm
         """The user's mpi4py communicator, of which the transport has a duplicate."""
         self.observers, self.algorithm, self.neighbours = observers, algorithm, neighbours
@@ -95,7 +95,7 @@ class Communicator:
         if self.check_in:
             self.check_in()
         if self.checks:
-            with self.diary.waiting(call.partition("(")[0], remembered=False):
+            with self.wait_log.waiting(call.partition("(")[0], remembered=False):
                 compare(self.transport, call, replicas)
 
     def on_first_rank(self, action: Callable[[], T]) -> T:
@@ -163,7 +163,7 @@ class Communicator:
         self._transport = None
 
     def _split(self, members: list[int] | None) -> Communicator | None:
-        with self.diary.waiting("making a subgroup"):
+        with self.wait_log.waiting("making a subgroup"):
             transport = self.transport.split(members)
         if transport is None or members is None:
             return None

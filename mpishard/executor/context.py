@@ -10,14 +10,14 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from mpishard.errors import ShardingError
-from mpishard.executor.buffers import Buffers
 from mpishard.executor.communicator import Communicator
-from mpishard.executor.cuda import CudaBuffers, StagedCudaBuffers
 from mpishard.executor.events import Observer
-from mpishard.executor.finishing import finish, finish_all, unfinished
-from mpishard.executor.gpus import use_own_gpu
-from mpishard.executor.settings import Settings
-from mpishard.executor.transport import Transport
+from mpishard.executor.memory.buffers import Buffers
+from mpishard.executor.memory.cuda import CudaBuffers, StagedCudaBuffers
+from mpishard.executor.memory.gpus import use_own_gpu
+from mpishard.executor.protocols.finishing import finish, finish_all, unfinished
+from mpishard.executor.transport.interface import Transport
+from mpishard.launch.settings import Settings
 from mpishard.layout.mesh import Mesh, line
 from mpishard.layout.sharding import Sharding, checked_sharding
 
@@ -70,7 +70,7 @@ class Context:
         """Needs no other rank, unlike `world`."""
         if self._simulated is not None:
             return self._simulated.rank, self._simulated.size
-        from mpishard.executor.mpi import WORLD
+        from mpishard.executor.transport.mpi import WORLD
 
         return WORLD.rank, WORLD.size
 
@@ -99,17 +99,17 @@ class Context:
 
     def finish(self) -> None:
         """The end of a program under MPISHARD_CHECK=1."""
-        from mpishard.executor.mpi import MPITransport
+        from mpishard.executor.transport.mpi import MPITransport
 
         finish_all()
-        with MPITransport.diary.idle():
+        with MPITransport.wait_log.idle():
             self.place()  # If the world is not open yet, the others may be waiting to open it.
         finish_all()
 
     def _make_world(self) -> Communicator:
         if self._simulated is not None:
             return Communicator.opened(self._simulated, None, self.observers)
-        from mpishard.executor.mpi import WORLD
+        from mpishard.executor.transport.mpi import WORLD
 
         return self._attached(WORLD)
 
@@ -119,7 +119,7 @@ class Context:
                 "comm= was given inside simulate, where there is no MPI.\n"
                 "Leave it out; to use only some of the ranks, pass ranks=."
             )
-        from mpishard.executor.mpi import attached, before_finalize
+        from mpishard.executor.transport.mpi import attached, before_finalize
 
         def opened(transport: Transport) -> Communicator:
             communicator = Communicator.opened(transport, comm, self.observers)

@@ -4,8 +4,8 @@ import builtins
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
-from mpishard.executor.agreement import check_equal
 from mpishard.executor.client import client
+from mpishard.executor.consensus.agreement import check_equal
 from mpishard.executor.context import current, placed
 from mpishard.layout.mesh import Mesh, checked_mesh, checked_rank, filled_in, rank_list
 

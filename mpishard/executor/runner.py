@@ -8,11 +8,11 @@ from threading import get_ident
 from time import perf_counter
 from typing import Protocol, TypeVar
 
-from mpishard.executor.buffers import Buffers, Cells
+from mpishard.executor.algorithms.algorithm import Algorithm
+from mpishard.executor.algorithms.pipelined import Posted
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.events import Event
-from mpishard.executor.lowering import Lowering
-from mpishard.executor.pipelined import Posted
+from mpishard.executor.memory.buffers import Buffers, Elements
 from mpishard.executor.sites import user_site
 
 A = TypeVar("A")
@@ -28,27 +28,27 @@ class Observable(Protocol):
 class Task:
     """A lowered step, tied to its blocks."""
 
-    __slots__ = ("lowering", "run", "stage")
+    __slots__ = ("algorithm", "run", "stage")
 
     def __init__(
         self,
-        lowering: Lowering,
+        algorithm: Algorithm,
         buffers: Buffers,
-        source: Cells,
-        target: Cells,
+        source: Elements,
+        target: Elements,
         own_scratch: bool = False,
     ) -> None:
-        if lowering.through_host:
+        if algorithm.through_host:
             buffers = buffers.through_host()
         # Other steps may run while a posted one is under way, so it cannot share their scratch.
-        get = buffers.allocate if own_scratch or isinstance(lowering, Posted) else buffers.scratch
-        self.lowering = lowering
-        self.stage = lowering.stage(source, target, buffers, get(lowering.scratch_bytes))
-        self.run = partial(observed, lowering, lowering.run, self.stage)
+        get = buffers.allocate if own_scratch or isinstance(algorithm, Posted) else buffers.scratch
+        self.algorithm = algorithm
+        self.stage = algorithm.stage(source, target, buffers, get(algorithm.scratch_bytes))
+        self.run = partial(observed, algorithm, algorithm.run, self.stage)
 
     @property
     def repeatable(self) -> bool:
-        return self.lowering.kept_rounds is not None
+        return self.algorithm.kept_rounds is not None
 
 
 class Exchange:
@@ -59,33 +59,33 @@ class Exchange:
         self._task = task
         if task is None:
             return
-        lowering = task.lowering
-        assert isinstance(lowering, Posted)
-        self._finish = partial(lowering.finish, lowering.start(task.stage))
+        algorithm = task.algorithm
+        assert isinstance(algorithm, Posted)
+        self._finish = partial(algorithm.finish, algorithm.start(task.stage))
         # MPI writes to the scratch even if the user drops this object.
-        lowering.communicator.in_flight.add(self)
+        algorithm.communicator.in_flight.add(self)
 
     def wait(self) -> None:
         """Return once the ghost cells are filled. Calling it again does nothing."""
         task = self._task
         if task is not None:
-            observed(task.lowering, self._finish, task.stage)
-            task.lowering.communicator.in_flight.remove(self)
+            observed(task.algorithm, self._finish, task.stage)
+            task.algorithm.communicator.in_flight.remove(self)
             self._task = None
 
 
 def observed(step: Observable, action: Callable[[A], T], argument: A) -> T:
     """`action(argument)`, under the watchdog, and with its time and line if anybody is looking."""
     communicator = step.communicator
-    observers, diary = communicator.observers, communicator.diary
-    diary.open.append((step.op, step.bytes_received, get_ident()))  # `waiting`, only faster.
+    observers, wait_log = communicator.observers, communicator.wait_log
+    wait_log.open.append((step.op, step.bytes_received, get_ident()))  # `waiting`, only faster.
     try:
         if not observers:
             return action(argument)
         start = perf_counter()
         result = action(argument)
     finally:
-        diary.past.append(diary.open.pop())
+        wait_log.past.append(wait_log.open.pop())
     event = Event(step.op, step.bytes_received, perf_counter() - start, user_site(), start)
     for observe in observers:
         observe(event)

@@ -6,8 +6,8 @@ from typing import TypeVar
 
 from mpishard.errors import MismatchError, numbered, who_has_what, whole_number
 from mpishard.executor.context import Context, simulated
-from mpishard.executor.signals import listening
-from mpishard.executor.threads import Stranded, Switchboard, ThreadTransport
+from mpishard.executor.transport.threads import Stranded, Switchboard, ThreadTransport
+from mpishard.launch.signals import listening
 
 T = TypeVar("T")
 

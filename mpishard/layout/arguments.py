@@ -92,17 +92,17 @@ def checked_cuts(cuts: Any, axes: tuple[tuple[str, ...], ...]) -> dict[int, Rule
 
 
 def checked_indices(indices: ArrayLike, length: int, dim: int) -> NDArray[np.intp]:
-    cells = np.asarray(indices)
-    if cells.size and cells.dtype.kind not in "iu":
+    elements = np.asarray(indices)
+    if elements.size and elements.dtype.kind not in "iu":
         raise IndexError(
-            f"the indices of dimension {dim} must be integers, but are {cells.dtype}.\n"
-            "Turn positions into cells first, as in np.floor(x).astype(int)."
+            f"the indices of dimension {dim} must be integers, but are {elements.dtype}.\n"
+            "Turn positions into elements first, as in np.floor(x).astype(int)."
         )
-    outside = cells[(cells < -length) | (cells >= length)]
+    outside = elements[(elements < -length) | (elements >= length)]
     if outside.size:
         raise IndexError(
             f"index {listing(outside[:3])} is out of bounds for dimension {dim}, which has length "
             f"{length}.\nWrap or clip the indices first."
         )
-    signed = cells.astype(np.intp)
+    signed = elements.astype(np.intp)
     return np.where(signed < 0, signed + length, signed)

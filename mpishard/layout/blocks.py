@@ -68,26 +68,26 @@ class Layout:
         return {rank: block for block, ranks in zip(names, holders) for rank in ranks}
 
     def box(self, rank: int) -> Box:
-        """The cells that a rank owns."""
+        """The elements that a rank owns."""
         block = self.blocks.get(rank)
         if block is None:
             return (range(0),) * len(self.axes)
         return tuple(range(offsets[i], offsets[i + 1]) for offsets, i in zip(self.offsets, block))
 
     def window(self, rank: int) -> Box:
-        """The cells that a rank stores: its box, and the ghost cells around it."""
+        """The elements that a rank stores: its box, and the ghost cells around it."""
         if rank not in self.blocks:
             return self.box(rank) or (range(0),)  # No 0-d array is empty, so take a 1-d one.
         return tuple(
-            range(cells.start - low, cells.stop + high)
-            for cells, (low, high) in zip(self.box(rank), self.halo)
+            range(elements.start - low, elements.stop + high)
+            for elements, (low, high) in zip(self.box(rank), self.halo)
         )
 
     def padded_shape(self, rank: int) -> Shape:
         return shape_of(self.window(rank))
 
     def storage(self, rank: int) -> tuple[Shape, Index]:
-        """The shape that a rank stores, and where its own cells lie in that."""
+        """The shape that a rank stores, and where its own elements lie in that."""
         if rank not in self._storage:
             window = self.window(rank)
             self._storage[rank] = shape_of(window), index_of(relative(self.box(rank), window))
@@ -98,7 +98,7 @@ class Layout:
         return {}
 
     def same_as(self, other: Layout) -> bool:
-        """Whether every rank stores the same cells, whatever the meshes are called."""
+        """Whether every rank stores the same elements, whatever the meshes are called."""
         mine, theirs = (
             (each.offsets, each.halo, each.blocks, each.terms) for each in (self, other)
         )

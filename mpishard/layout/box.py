@@ -31,16 +31,16 @@ def index_of(box: Box) -> Index:
 
 def slices_of(box: Box) -> tuple[slice, ...]:
     """The box as users are shown it."""
-    return tuple(slice(cells.start, cells.stop) for cells in box)
+    return tuple(slice(elements.start, elements.stop) for elements in box)
 
 
-def shifted(cells: range, by: int) -> range:
-    return range(cells.start + by, cells.stop + by, cells.step)
+def shifted(elements: range, by: int) -> range:
+    return range(elements.start + by, elements.stop + by, elements.step)
 
 
 def relative(box: Box, origin: Box) -> Box:
     """The box as seen from the first corner of `origin`."""
-    return tuple(shifted(cells, -base.start) for cells, base in zip(box, origin))
+    return tuple(shifted(elements, -base.start) for elements, base in zip(box, origin))
 
 
 def overlap(a: range, b: range) -> range:
@@ -52,18 +52,18 @@ def longest(offsets: Sequence[int]) -> int:
     return max(stop - start for start, stop in pairwise(offsets))
 
 
-def cut(cells: range, offsets: Sequence[int]) -> Iterator[tuple[int, range]]:
-    """The blocks between `offsets` that `cells` meets, each with its share of them."""
-    start = cells.start
-    while start < cells.stop:
+def cut(elements: range, offsets: Sequence[int]) -> Iterator[tuple[int, range]]:
+    """The blocks between `offsets` that `elements` meets, each with its share of them."""
+    start = elements.start
+    while start < elements.stop:
         block = bisect_right(offsets, start) - 1
-        stop = min(offsets[block + 1], cells.stop)
+        stop = min(offsets[block + 1], elements.stop)
         yield block, range(start, stop)
         start = stop
 
 
 def stretch(box: Box, start: int, stop: int) -> Iterator[Box]:
-    """Cells `start` to `stop` of a box, counted in C order, as at most 2 * ndim - 1 boxes."""
+    """Elements `start` to `stop` of a box, counted in C order, as at most 2 * ndim - 1 boxes."""
     if not box:
         if start < stop:
             yield box

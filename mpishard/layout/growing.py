@@ -42,7 +42,7 @@ def evened(mesh: Mesh, split: Split) -> Split:
 
 
 def stretched(mesh: Mesh, split: Split, before: int, after: int) -> Split:
-    """A few more cells go to the blocks at the ends. With many, the dimension is cut anew."""
+    """A few more elements go to the blocks at the ends. With many, the dimension is cut anew."""
     length = before + split.length + after
     return _at_the_ends(split, before, after) or Split.balanced(mesh, split.axes, length)
 

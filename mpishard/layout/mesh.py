@@ -52,7 +52,7 @@ class Mesh:
     @staticmethod
     def from_mlir(text: str) -> Mesh:
         """The grid that `shard.grid` or `mesh.mesh` declares, with axes "axis0", "axis1", ..."""
-        from mpishard.layout.mlir import read_grid
+        from mpishard.layout.text.mlir import read_grid
 
         return read_grid(text)
 

@@ -1,4 +1,4 @@
-"""Which reshapes leave every cell on its rank, and which ones NumPy does without a copy."""
+"""Which reshapes leave every element on its rank, and which ones NumPy does without a copy."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,7 +13,7 @@ Dims = tuple[int, ...]
 
 @lru_cache(maxsize=256)
 def groups(old: Shape, new: Shape) -> tuple[tuple[Dims, Dims], ...]:
-    """The shortest runs of old and new dimensions with the same cells, less those of length 1.
+    """The shortest runs of old and new dimensions with the same elements, less those of length 1.
 
     Both shapes have the same size, which is not 0.
     """

@@ -39,7 +39,7 @@ class Sharding:
     `halo` is the width of the ghost cells around each block: one number for every dimension, or
     an entry for each, `n` or `(low, high)`.
 
-    `cuts` says where blocks end: one rule, or `{dimension: rule}`. For 10 cells over 4 ranks,
+    `cuts` says where blocks end: one rule, or `{dimension: rule}`. For 10 elements over 4 ranks,
     "balanced" gives 3,3,2,2, "ceil" 3,3,3,1, "trailing" 2,2,3,3, the tile size 4 gives 4,4,2,0,
     and the offsets [0, 1, 1, 7, 10] give 1,0,6,3.
 
@@ -122,7 +122,7 @@ class Sharding:
         return slices_of(self._layout(checked_shape(shape)).box(rank))
 
     def owner(self, shape: ShapeLike, indices: Sequence[ArrayLike]) -> NDArray[np.intp]:
-        """The lowest rank that owns each cell. `indices` has an integer array per dimension."""
+        """The lowest rank that owns each element. `indices` has an integer array per dimension."""
         layout = self._layout(checked_shape(shape))
         if len(indices) != len(layout.shape):
             raise ShardingError(
@@ -130,8 +130,8 @@ class Sharding:
                 f"but got {len(indices)}.\nPass one for each dimension, as in (rows, columns)."
             )
         blocks = tuple(
-            np.searchsorted(offsets, checked_indices(cells, offsets[-1], dim), "right") - 1
-            for dim, (offsets, cells) in enumerate(zip(layout.offsets, indices))
+            np.searchsorted(offsets, checked_indices(elements, offsets[-1], dim), "right") - 1
+            for dim, (offsets, elements) in enumerate(zip(layout.offsets, indices))
         )
         owners: NDArray[np.intp] = layout.holders.min(axis=-1)[blocks]
         return owners
@@ -168,7 +168,7 @@ class Sharding:
         Device `d` is `mesh.ranks[d]`. The result is on `mesh` if its axes can express the text,
         and else on a mesh of the same ranks with the text's shape and order.
         """
-        from mpishard.layout.hlo import read_hlo
+        from mpishard.layout.text.hlo import read_hlo
 
         return read_hlo(text, mesh)
 
@@ -178,7 +178,7 @@ class Sharding:
         Devices are the sharding's ranks in rising order, or those of the `mesh` that
         `from_hlo` will be given.
         """
-        from mpishard.layout.hlo import write_hlo
+        from mpishard.layout.text.hlo import write_hlo
 
         return write_hlo(self, checked_shape(shape), mesh)
 
@@ -188,7 +188,7 @@ class Sharding:
 
         Grid axes are the axes of `mesh` by position. Without offsets, cuts are "trailing".
         """
-        from mpishard.layout.mlir import read_mlir
+        from mpishard.layout.text.mlir import read_mlir
 
         return read_mlir(text, mesh)
 
@@ -204,7 +204,7 @@ class Sharding:
         The spelling is "shard", or "mesh" for a partial sharding. The grid is the sharding's own
         mesh, or the `mesh` that `from_mlir` will be given.
         """
-        from mpishard.layout.mlir import write_mlir
+        from mpishard.layout.text.mlir import write_mlir
 
         return write_mlir(self, checked_shape(shape), spelling, mesh)
 
@@ -239,7 +239,7 @@ class Sharding:
         return {name: value for name, value in options.items() if value and value != "sum"}
 
     def _repr_html_(self) -> str:
-        from mpishard.layout.picture_html import html
+        from mpishard.layout.pictures.html import html
 
         return html(self)
 
@@ -271,7 +271,7 @@ def checked_sharding(sharding: Any) -> Sharding:
 
 
 def default_dim(mesh: Mesh, shape: Shape) -> int:
-    """The first dimension that gives each rank a cell, else the longest."""
+    """The first dimension that gives each rank an element, else the longest."""
     return next((d for d, n in enumerate(shape) if n >= mesh.size), shape.index(max(shape)))
 
 

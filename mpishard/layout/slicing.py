@@ -1,4 +1,4 @@
-"""The layout of a basic slice, whose cells stay on the ranks that own them."""
+"""The layout of a basic slice, whose elements stay on the ranks that own them."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -12,11 +12,11 @@ from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, axis_sizes, splits_of
 
 BasicIndex: TypeAlias = tuple[int | range | None, ...]
-"""For each dimension a cell or a range of cells, all within the array; None adds a dimension."""
+"""For each dimension an element or a range of elements, all within the array; None adds a dimension."""
 
 
 def sliced(spec: ArraySpec, index: BasicIndex) -> ArraySpec:
-    """A single cell of a split dimension shrinks the mesh, and a negative step mirrors it."""
+    """A single element of a split dimension shrinks the mesh, and a negative step mirrors it."""
     mesh, splits = spec.sharding.mesh, []
     taken: dict[str, Any] = dict.fromkeys(mesh.names, slice(None))
     old = iter(splits_of(spec))
@@ -54,11 +54,11 @@ def local_index(index: BasicIndex, box: Box, result: Box) -> tuple[Any, ...]:
             if entry is None:
                 yield None
             else:
-                cells = shifted(entry[mine.start : mine.stop], -next(held).start)
-                yield from index_of((cells or range(0),))
+                elements = shifted(entry[mine.start : mine.stop], -next(held).start)
+                yield from index_of((elements or range(0),))
 
     return (*entries(), ...)
 
 
-def _counts_below(cells: range, split: Split) -> tuple[int, ...]:
-    return tuple(bisect_left(cells, offset) for offset in split.offsets)
+def _counts_below(elements: range, split: Split) -> tuple[int, ...]:
+    return tuple(bisect_left(elements, offset) for offset in split.offsets)

@@ -17,7 +17,7 @@ class ArraySpec(NamedTuple):
     shape: Shape
     """Of the whole array."""
     dtype: np.dtype[Any]
-    """The type of its cells."""
+    """The type of its elements."""
     sharding: Sharding
     """How it is split."""
 
@@ -37,7 +37,7 @@ def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
     found = np.dtype(dtype)
     if found.hasobject:
         raise ShardingError(
-            f"arrays of dtype {found} cannot be sharded: their cells are pointers to objects in "
+            f"arrays of dtype {found} cannot be sharded: their elements are pointers to objects in "
             "one process.\nConvert to a dtype of fixed size, as in a.astype(float) or "
             "a.astype('U20')."
         )

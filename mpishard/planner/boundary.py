@@ -60,11 +60,11 @@ def ghost_boxes(layout: Layout, modes: Modes, rank: int) -> Iterator[Box]:
 def _around(inner: dict[int, range], layout: Layout, modes: Modes, rank: int) -> Iterator[Box]:
     window = layout.window(rank)
     written = [
-        cells if mode else overlap(cells, range(length))
-        for cells, mode, length in zip(window, modes, layout.shape)
+        elements if mode else overlap(elements, range(length))
+        for elements, mode, length in zip(window, modes, layout.shape)
     ]
-    for dim, cells in inner.items():
-        for part in outside(written[dim], cells):
+    for dim, elements in inner.items():
+        for part in outside(written[dim], elements):
             box = (*written[:dim], part, *written[dim + 1 :])
             if all(box):
                 yield relative(box, window)

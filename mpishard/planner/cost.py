@@ -56,7 +56,7 @@ class Cost:
     messages: int
     """Received; the chunks of one message count as one."""
     scratch_bytes: int
-    """Needed beyond the source and the result, under either lowering."""
+    """Needed beyond the source and the result, under either algorithm."""
     seconds: float
     """An estimate from latency and bandwidth, for comparing plans."""
 
@@ -86,13 +86,13 @@ def _seconds(route: Route, itemsize: int, network: Network) -> float:
     ranks, received, messages, sent, _ = route.traffic
     if not received.any():
         return 0.0
-    near_cells, near_messages = np.zeros((2, len(ranks)))
+    near_elements, near_messages = np.zeros((2, len(ranks)))
     size = min(network.ranks_per_node, route.rank_count)
     for step in range(1, size):
-        cells = route.cells_from(ranks - ranks % size + (ranks + step) % size)
-        near_cells += cells
-        near_messages += cells > 0
+        elements = route.elements_from(ranks - ranks % size + (ranks + step) % size)
+        near_elements += elements
+        near_messages += elements > 0
     waiting = near_messages * network.node_latency + (messages - near_messages) * network.latency
-    moving = near_cells / network.node_bandwidth + (received - near_cells) / network.bandwidth
-    sending = sent * moving.sum() / received.sum(dtype=float)  # At the average speed of a cell.
+    moving = near_elements / network.node_bandwidth + (received - near_elements) / network.bandwidth
+    sending = sent * moving.sum() / received.sum(dtype=float)  # At the average speed of an element.
     return float((waiting + np.maximum(moving, sending) * itemsize).max())

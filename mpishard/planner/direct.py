@@ -24,7 +24,7 @@ class Direct:
     piece: Callable[[int, int], Piece | None]
     """`piece(sender, receiver)`; a rank asks only for those that concern it."""
     largest: int
-    """The cells in the longest piece between any two members."""
+    """The elements in the longest piece between any two members."""
     native: str | None = None
     """The MPI collective that has this pattern, if any."""
     even: bool = False

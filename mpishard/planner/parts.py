@@ -27,7 +27,7 @@ class Message(NamedTuple):
     pieces: tuple[Piece, ...]
 
     @property
-    def cells(self) -> int:
+    def elements(self) -> int:
         return sum(size_of(piece.source) for piece in self.pieces)
 
     def reversed(self) -> Message:
@@ -43,7 +43,7 @@ class Part(NamedTuple):
     """Ghost cells that repeat received ones; both boxes lie in the target."""
 
     def reversed(self) -> Part:
-        """Every cell takes the same way back."""
+        """Every element takes the same way back."""
         return Part(
             tuple(piece.reversed() for piece in self.keeps),
             tuple(message.reversed() for message in self.receives),

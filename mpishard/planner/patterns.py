@@ -22,7 +22,7 @@ def pattern_of(route: Route) -> Pattern | None:
     source, target = route.source, route.target
     collective = nested(source, target)
     if not route.traffic.received.any():
-        if all(_cells(source, rank) == _cells(target, rank) for rank in source.blocks):
+        if all(_elements(source, rank) == _elements(target, rank) for rank in source.blocks):
             return None
         return collective if collective and collective.op == "all_slice" else Pattern("all_slice")
     return collective or Pattern("permute" if _moves_whole_blocks(source, target) else "exchange")
@@ -51,7 +51,7 @@ def nested(source: Layout, target: Layout) -> Pattern | None:
     return Pattern(op, dropped or added, tuple(joined), tuple(split))
 
 
-def _cells(layout: Layout, rank: int) -> int:
+def _elements(layout: Layout, rank: int) -> int:
     return size_of(layout.box(rank)) if rank in layout.blocks else 0
 
 

@@ -1,7 +1,7 @@
 """The step that combines the terms of a partial array.
 
 The replicas of each target block divide it into shares. Each receives all terms of its own share
-and combines them; then they trade shares. So every cell is computed once, which makes replicas
+and combines them; then they trade shares. So every element is computed once, which makes replicas
 bit-identical, and it all happens within the result, whatever the two layouts are.
 """
 
@@ -65,7 +65,7 @@ class Reduce:
 
     @property
     def undivided(self) -> bool:
-        """Whether several ranks each combine the same cells, and so must do it in one order."""
+        """Whether several ranks each combine the same elements, and so must do it in one order."""
         return bool(self.sharers) and self.shares == self.target
 
     @cached_property
@@ -141,10 +141,10 @@ class Reduce:
         if self.undivided:
             return self.least_scratch
         traffic = self.route.traffic
-        cells = max(
+        elements = max(
             self._chunks * traffic.largest, 2 * (traffic.sent + int(traffic.received.max()))
         )
-        own = bounded(cells * self.dtype.itemsize, self.least_scratch, self.max_scratch)
+        own = bounded(elements * self.dtype.itemsize, self.least_scratch, self.max_scratch)
         return max(own, self.spread.scratch_bytes if self.spread else 0)
 
     def __repr__(self) -> str:
@@ -156,7 +156,7 @@ class Reduce:
 
 
 def _stacked(layout: Layout, length: int | None = None) -> Layout:
-    """With a new first dimension: one cell for each of the layout's terms, or `length` unsplit."""
+    """With a new first dimension: one element for each of the layout's terms, or `length` unsplit."""
     count = layout.mesh._size_along(layout.partial)
     offsets = tuple(range(count + 1)) if length is None else (0, length)
     return replace(

@@ -20,7 +20,7 @@ Block = tuple[int, ...]
 
 
 class Traffic(NamedTuple):
-    """What a route moves between ranks, in cells. The arrays have an entry for each of `ranks`."""
+    """What a route moves between ranks, in elements. The arrays have an entry for each of `ranks`."""
 
     ranks: NDArray[np.intp]
     received: NDArray[np.intp]
@@ -33,9 +33,9 @@ class Traffic(NamedTuple):
 
 @dataclass(frozen=True)
 class Route:
-    """Gives each rank the cells that it needs and lacks, each once.
+    """Gives each rank the elements that it needs and lacks, each once.
 
-    With `modes`, the cells wanted are each block's ghost cells. All is kept per dimension, so a
+    With `modes`, the elements wanted are each block's ghost cells. All is kept per dimension, so a
     route grows with the sides of the mesh, and a rank's part with its number of peers.
     """
 
@@ -43,7 +43,7 @@ class Route:
     target: Layout
     modes: Modes | None = None
     windows: tuple[tuple[range, ...], ...] | None = None
-    """Per dimension, what each target block wants in place of its own cells. They may overlap,
+    """Per dimension, what each target block wants in place of its own elements. They may overlap,
     and with `modes` they may reach beyond the array."""
 
     @cached_property
@@ -91,31 +91,31 @@ class Route:
         own = np.array([rank in source.blocks for rank in target.blocks], np.intp)
         served = largest = 1
         for spans, have, want in zip(self.spans, held, wanted):
-            origins, blocks, cells = spans.pairs
+            origins, blocks, elements = spans.pairs
             count = len(spans.target) - 1
-            needed *= np.bincount(blocks, cells, count).astype(np.intp)[want]
+            needed *= np.bincount(blocks, elements, count).astype(np.intp)[want]
             senders *= np.bincount(blocks, minlength=count)[want]
-            own *= spans.cells(have, want)
-            served *= int(np.bincount(origins, cells, 1).max())
-            largest *= int(cells.max(initial=0))
+            own *= spans.elements(have, want)
+            served *= int(np.bincount(origins, elements, 1).max())
+            largest *= int(elements.max(initial=0))
         received = needed - own
         sent = served * target.holders.shape[-1] // source.holders.shape[-1] - int(own.max())
         return Traffic(ranks, received, senders - (own > 0), max(sent, 0), largest)
 
-    def cells_from(self, senders: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The cells that each of `traffic.ranks` gets from the corresponding one of `senders`."""
+    def elements_from(self, senders: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The elements that each of `traffic.ranks` gets from the corresponding one of `senders`."""
         holders, seats, held = self._holder_table
         row = np.searchsorted(holders, senders).clip(max=len(holders) - 1)
         number, group, replica = seats[row].T
         own_number, own_group, own_replica, wanted = self._receiver_table
         turn = own_replica + np.where(own_number < 0, 0, own_number - number)  # As in `_sender`.
         serves = (holders[row] == senders) & (group == own_group)
-        cells: NDArray[np.intp] = (serves & (replica == turn % len(self._senders[0][0]))).astype(
+        elements: NDArray[np.intp] = (serves & (replica == turn % len(self._senders[0][0]))).astype(
             np.intp
         )
         for spans, have, want in zip(self.spans, held[row].T, wanted):
-            cells *= spans.cells(have, want)
-        return cells
+            elements *= spans.elements(have, want)
+        return elements
 
     @cached_property
     def _holder_table(self) -> tuple[NDArray[np.intp], ...]:
@@ -140,7 +140,7 @@ class Route:
 
     def _keeps(self, block: Block, wanted: Block) -> Iterator[Piece]:
         for spans in product(*self._between(block, wanted)):
-            # A halo leaves the owned cells in place.
+            # A halo leaves the owned elements in place.
             if self.modes is None or self.windows or _is_echo(spans):
                 yield _piece(spans)
 
@@ -207,7 +207,7 @@ def idle_axes(source: Layout, target: Layout) -> list[int]:
 
 
 def _piece(spans: tuple[Span, ...]) -> Piece:
-    return Piece(tuple(span.cells for span in spans), tuple(span.target for span in spans))
+    return Piece(tuple(span.elements for span in spans), tuple(span.target for span in spans))
 
 
 def _is_echo(spans: tuple[Span, ...]) -> bool:

@@ -24,7 +24,7 @@ class Schedule:
     shape: Shape
     """Of the whole array."""
     dtype: np.dtype[Any]
-    """The type of its cells."""
+    """The type of its elements."""
     source: Sharding
     """How the array lies before."""
     target: Sharding
@@ -50,7 +50,7 @@ class Schedule:
     def verify(self) -> None:
         """Prove without data that the steps do their job, or raise `ShardingError` with the fault.
 
-        Each cell of the target must be written exactly once, from the right cell of the source, and
+        Each element of the target must be written exactly once, from the right element of the source, and
         every send must have its receive.
         """
         from mpishard.planner.verification import verify

@@ -1,4 +1,4 @@
-"""One dimension of a move: which cells of which source block each target block needs."""
+"""One dimension of a move: which elements of which source block each target block needs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,14 +13,14 @@ from mpishard.layout.box import cut, overlap, shifted
 
 
 class Span(NamedTuple):
-    """Cells of a source block, and where they go in a target block's window.
+    """Elements of a source block, and where they go in a target block's window.
 
-    At the array's boundary a window can show a cell more than once. The cell travels once, to its
+    At the array's boundary a window can show an element more than once. The element travels once, to its
     `home`; a span whose `target` differs from its home is an echo, copied from there. An echo of a
-    single cell may be longer than its home.
+    single element may be longer than its home.
     """
 
-    cells: range
+    elements: range
     home: range
     target: range
 
@@ -34,7 +34,7 @@ class Spans:
     halo: tuple[int, int] = (0, 0)
     mode: str | None = None
     windows: Sequence[range] | None = None
-    """The cells that each target block wants, where those are not its own and their halo."""
+    """The elements that each target block wants, where those are not its own and their halo."""
 
     @cached_property
     def into(self) -> list[dict[int, list[Span]]]:
@@ -58,7 +58,7 @@ class Spans:
 
     @cached_property
     def pairs(self) -> NDArray[np.intp]:
-        """Three rows: source blocks, target blocks, and the cells that each has for the other."""
+        """Three rows: source blocks, target blocks, and the elements that each has for the other."""
         if not (any(self.halo) or self.windows):  # The cuts alone tell, so a cost needs no spans.
             cuts = np.union1d(self.source, self.target)
             blocks = (
@@ -66,25 +66,25 @@ class Spans:
             )
             return np.array([*blocks, np.diff(cuts)])
         pairs = [
-            (origin, block, sum(len(span.cells) for span in spans if span.home == span.target))
+            (origin, block, sum(len(span.elements) for span in spans if span.home == span.target))
             for block, needs in enumerate(self.into)
             for origin, spans in needs.items()
         ]
         return np.array(pairs, np.intp).reshape(-1, 3).T
 
-    def cells(self, origins: NDArray[np.intp], blocks: NDArray[np.intp]) -> NDArray[np.intp]:
+    def elements(self, origins: NDArray[np.intp], blocks: NDArray[np.intp]) -> NDArray[np.intp]:
         """What each of these source blocks has for the corresponding target block."""
-        keys, cells = self._lookup
+        keys, elements = self._lookup
         wanted = origins * len(self.target) + blocks
         found = np.searchsorted(keys, wanted)
-        return np.where(keys[found] == wanted, cells[found], 0)
+        return np.where(keys[found] == wanted, elements[found], 0)
 
     @cached_property
     def _lookup(self) -> NDArray[np.intp]:
         """`pairs` under sorted keys, and then a key beyond all."""
-        origins, blocks, cells = self.pairs
+        origins, blocks, elements = self.pairs
         keys = np.append(origins * len(self.target) + blocks, np.iinfo(np.intp).max)
-        return np.array([keys, np.append(cells, 0)])[:, keys.argsort()]
+        return np.array([keys, np.append(elements, 0)])[:, keys.argsort()]
 
 
 def outside(window: range, inside: range) -> list[range]:
@@ -97,9 +97,9 @@ def outside(window: range, inside: range) -> list[range]:
 def _spans(offsets: Sequence[int], window: range, mode: str | None) -> Iterator[tuple[int, Span]]:
     array = range(offsets[-1])
     inside = overlap(window, array)
-    for block, cells in cut(inside, offsets):
-        home = shifted(cells, -window.start)
-        yield block, Span(shifted(cells, -offsets[block]), home, home)
+    for block, elements in cut(inside, offsets):
+        home = shifted(elements, -window.start)
+        yield block, Span(shifted(elements, -offsets[block]), home, home)
     if mode is None or mode == "constant":
         return
 
@@ -109,29 +109,31 @@ def _spans(offsets: Sequence[int], window: range, mode: str | None) -> Iterator[
             # Cut the run so that each fragment either has a home already or has none at all.
             ends = {0, len(array), *(end for known in homes for end in (known.start, known.stop))}
             for _, fragment in cut(run, sorted(ends)):
-                for block, cells in cut(fragment, offsets):
-                    local = shifted(cells, -offsets[block])
-                    target = shifted(_share(positions, run, cells), -window.start)
-                    known = next((known for known in homes if cells.start in known), None)
+                for block, elements in cut(fragment, offsets):
+                    local = shifted(elements, -offsets[block])
+                    target = shifted(_share(positions, run, elements), -window.start)
+                    known = next((known for known in homes if elements.start in known), None)
                     if known is None:
-                        home = homes[cells] = target[: len(cells)]
+                        home = homes[elements] = target[: len(elements)]
                         yield block, Span(local, home, home)
-                        target = target[len(cells) :]
+                        target = target[len(elements) :]
                     else:
-                        home = _share(homes[known], known, cells)
+                        home = _share(homes[known], known, elements)
                     if target:
                         yield block, Span(local, home, target)
 
 
-def _share(positions: range, run: range, cells: range) -> range:
-    """Where `cells` lie, given the `positions` of the whole `run` that they are part of."""
+def _share(positions: range, run: range, elements: range) -> range:
+    """Where `elements` lie, given the `positions` of the whole `run` that they are part of."""
     return (
-        positions if cells == run else positions[cells.start - run.start : cells.stop - run.start]
+        positions
+        if elements == run
+        else positions[elements.start - run.start : elements.stop - run.start]
     )
 
 
 def _images(part: range, length: int, mode: str) -> Iterator[tuple[range, range]]:
-    """The runs of cells that `numpy.pad` shows in a part outside the array, and their positions."""
+    """The runs of elements that `numpy.pad` shows in a part outside the array, and their positions."""
     if mode == "edge" or length == 1:
         yield range(length)[:1] if part.start < 0 else range(length)[-1:], part
         return

@@ -33,7 +33,7 @@ class Collective(NamedTuple):
     mesh: Mesh
     axes: tuple[int, ...]
     largest: int
-    """The cells in the longest message of any group."""
+    """The elements in the longest message of any group."""
     even: bool
     """Whether all messages are that long."""
     root: int = 0
@@ -63,7 +63,7 @@ class Step(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class Move:
-    """A step that copies cells from one layout to another, or into a layout's ghost cells."""
+    """A step that copies elements from one layout to another, or into a layout's ghost cells."""
 
     pattern: Pattern
     route: Route
@@ -92,14 +92,16 @@ class Move:
     @cached_property
     def collective(self) -> Collective | None:
         mesh, traffic = self.route.target.mesh, self.route.traffic
-        cells = prod(self.route.source.shape)
+        elements = prod(self.route.source.shape)
         if self.op not in ("all_gather", "all_to_all", "exchange"):
             return None
-        if not any(self.route.target.axes) and traffic.largest == cells:  # One block has it all.
+        if not any(self.route.target.axes) and traffic.largest == elements:  # One block has it all.
             block = tuple(offsets.count(0) - 1 for offsets in self.route.source.offsets)
             root, *replicas = self.route.source.holders[block].tolist()
             if not replicas and root in self.route.target.blocks and not self.route.target.vacant:
-                return Collective("bcast", mesh, tuple(range(len(mesh.shape))), cells, True, root)
+                return Collective(
+                    "bcast", mesh, tuple(range(len(mesh.shape))), elements, True, root
+                )
         if self.op == "exchange":
             return None
         even = all(
@@ -110,7 +112,7 @@ class Move:
 
     @cached_property
     def least_scratch(self) -> int:
-        """With less than this, a round could not carry one cell in each of its chunks."""
+        """With less than this, a round could not carry one element in each of its chunks."""
         return self._chunks * self.dtype.itemsize if self.route.traffic.received.any() else 0
 
     @cached_property
@@ -146,6 +148,6 @@ def check_scratch(max_scratch: int | None, least: int) -> None:
     if max_scratch is not None and max_scratch < least:
         raise ShardingError(
             f"max_scratch={max_scratch} is too small: this schedule needs at least {least} bytes "
-            f"per rank, for one cell to and from each peer.\nPass max_scratch={least} or more; "
+            f"per rank, for one element to and from each peer.\nPass max_scratch={least} or more; "
             "a few MiB run at full speed."
         )

@@ -16,18 +16,18 @@ from mpishard.planner.parts import Message, Part, Piece
 from mpishard.planner.steps import CHUNKS_IN_FLIGHT, DEFAULT_SCRATCH, bounded
 
 
-def first_cell(box: Box, shape: Shape) -> int:
+def first_element(box: Box, shape: Shape) -> int:
     """Where a box starts in the flattened array."""
-    return sum(cells.start * prod(shape[dim + 1 :]) for dim, cells in enumerate(box))
+    return sum(elements.start * prod(shape[dim + 1 :]) for dim, elements in enumerate(box))
 
 
 def stripes_of(ends: list[int], length: int, layout: Layout) -> Iterator[tuple[range, ...]]:
     """Round by round, the next stripe of each rank's stretch.
 
-    The stretches between `ends` are dealt in the order of the blocks, so that most cells stay.
+    The stretches between `ends` are dealt in the order of the blocks, so that most elements stay.
     """
     ranks = sorted(
-        range(len(ends) - 1), key=lambda rank: first_cell(layout.box(rank), layout.shape)
+        range(len(ends) - 1), key=lambda rank: first_element(layout.box(rank), layout.shape)
     )
     stretches = [range(*each) for _, each in sorted(zip(ranks, pairwise(ends)))]
     for first in range(0, max(map(len, stretches)), length):

@@ -1,6 +1,6 @@
 """Proves without data that a schedule does its job.
 
-It works from what the ranks would do, their parts, and reasons about cells afresh rather than
+It works from what the ranks would do, their parts, and reasons about elements afresh rather than
 trusting how the planner came by them.
 """
 
@@ -63,7 +63,7 @@ def verify(schedule: Schedule) -> None:
             else:
                 start, end = _ends(step)
                 _require(start == held, "it does not start from what the ranks hold")
-                _require(end != start, "it writes cells that have been written already")
+                _require(end != start, "it writes elements that have been written already")
                 held = end
                 for route in step.routes if pending else ():
                     apart = route.source.mesh == source.mesh and pending <= set(
@@ -77,7 +77,8 @@ def verify(schedule: Schedule) -> None:
                 )
     with _blaming("its end"):
         _require(
-            held == wanted or not _lacks(held, wanted), "some cells of the target are never written"
+            held == wanted or not _lacks(held, wanted),
+            "some elements of the target are never written",
         )
         asked = schedule.boundary if target.has_halo else None
         _require(ghosts == asked, f"the ghost cells are filled by {ghosts} in place of {asked}")
@@ -109,15 +110,17 @@ def _ends(step: Move | Reduce) -> tuple[Layout, Layout]:
 def _lacks(held: Layout, wanted: Layout) -> bool:
     """Whether some rank is left without its block."""
 
-    def cells(layout: Layout, rank: int) -> Box | None:
+    def elements(layout: Layout, rank: int) -> Box | None:
         return layout.box(rank) if rank in layout.blocks and size_of(layout.box(rank)) else None
 
     ranks = held.blocks.keys() | wanted.blocks.keys()
-    return bool(held.partial) or any(cells(held, rank) != cells(wanted, rank) for rank in ranks)
+    return bool(held.partial) or any(
+        elements(held, rank) != elements(wanted, rank) for rank in ranks
+    )
 
 
 def _check_name(step: Move | Reduce) -> None:
-    """The native lowering goes by the name, so a wrong one would run the wrong collective."""
+    """The native algorithm goes by the name, so a wrong one would run the wrong collective."""
     if isinstance(step, Reduce):
         _require(not step.undivided or step.keeps_blocks, "replicas would round differently")
         _require(
@@ -148,7 +151,9 @@ def _check_dimensions(route: Route) -> None:
             for origin, span in ((o, s) for o, row in spans.into[block].items() for s in row):
                 _require(block in served[origin], f"block {origin} does not know of block {block}")
                 held = range(starts[origin], starts[origin + 1])
-                _check_copy((held,), (span.cells,), (window,), (span.target,), (length,), (mode,))
+                _check_copy(
+                    (held,), (span.elements,), (window,), (span.target,), (length,), (mode,)
+                )
                 written.append((shifted(span.target, window.start),))
             _check_cover(
                 _filled((window,), (length,), (mode,)), written, f"block {block} of dimension {dim}"
@@ -182,7 +187,8 @@ def _check_parts(route: Route, planner: Move | Route) -> None:
     plane_of = {rank: number for number, plane in enumerate(planes) for rank in plane}
     for sender, receiver in received if len(planes) > 1 else ():
         _require(
-            plane_of[sender] == plane_of[receiver], f"rank {receiver} takes another group's cells"
+            plane_of[sender] == plane_of[receiver],
+            f"rank {receiver} takes another group's elements",
         )
     for rank, part in parts.items():
         if rank in target.blocks:
@@ -195,16 +201,16 @@ def _check_writes(route: Route, rank: int, part: Part) -> None:
     window = target.box(rank) if route.modes is None else target.window(rank)
     pieces = [(rank, piece) for piece in part.keeps]
     pieces += [(message.peer, piece) for message in part.receives for piece in message.pieces]
-    for sender, (cells, into) in pieces:
+    for sender, (elements, into) in pieces:
         _require(sender in source.blocks, f"rank {sender} has nothing to send to rank {rank}")
-        _check_copy(source.box(sender), cells, window, into, target.shape, modes)
+        _check_copy(source.box(sender), elements, window, into, target.shape, modes)
     for home, into in part.echoes:
         shown = tuple(
             map(_shown, map(shifted, home, (w.start for w in window)), target.shape, modes)
         )
         _check_shown(shown, window, into, target.shape, modes)
     written = [
-        tuple(shifted(cells, base.start) for cells, base in zip(piece.target, window))
+        tuple(shifted(elements, base.start) for elements, base in zip(piece.target, window))
         for piece in (*(piece for _, piece in pieces), *part.echoes)
     ]
     owned = [] if route.modes is None or not size_of(target.box(rank)) else [target.box(rank)]
@@ -212,11 +218,12 @@ def _check_writes(route: Route, rank: int, part: Part) -> None:
 
 
 def _check_copy(
-    held: Box, cells: Box, window: Box, into: Box, shape: Sequence[int], modes: Modes
+    held: Box, elements: Box, window: Box, into: Box, shape: Sequence[int], modes: Modes
 ) -> None:
-    taken = tuple(shifted(each, base.start) for each, base in zip(cells, held))
+    taken = tuple(shifted(each, base.start) for each, base in zip(elements, held))
     _require(
-        tuple(map(overlap, taken, held)) == taken, f"the cells {taken} are read outside their block"
+        tuple(map(overlap, taken, held)) == taken,
+        f"the elements {taken} are read outside their block",
     )
     _check_shown(taken, window, into, shape, modes)
 
@@ -224,16 +231,18 @@ def _check_copy(
 def _check_shown(
     values: Sequence[Sequence[int]], window: Box, into: Box, shape: Sequence[int], modes: Modes
 ) -> None:
-    """The cells with these global indices are the ones that belong in the box `into` of a window."""
-    for found, base, cells, length, mode in zip(values, window, into, shape, modes):
-        wanted = _shown(shifted(cells, base.start), length, mode)
+    """The elements with these global indices are the ones that belong in the box `into` of a window."""
+    for found, base, elements, length, mode in zip(values, window, into, shape, modes):
+        wanted = _shown(shifted(elements, base.start), length, mode)
         if found != wanted:
             spread = list(found) * len(wanted) if len(found) == 1 else list(found)
-            _require(spread == list(wanted), f"the cells {cells} get the values of other cells")
+            _require(
+                spread == list(wanted), f"the elements {elements} get the values of other elements"
+            )
 
 
 def _shown(positions: range, length: int, mode: str | None) -> Sequence[int]:
-    """The cells that `numpy.pad` shows at these positions."""
+    """The elements that `numpy.pad` shows at these positions."""
     if not positions or (
         min(positions[0], positions[-1]) >= 0 and max(positions[0], positions[-1]) < length
     ):
@@ -243,24 +252,25 @@ def _shown(positions: range, length: int, mode: str | None) -> Sequence[int]:
     if mode == "wrap":
         return [p % length for p in positions]
     _require(
-        mode in ("reflect", "symmetric"), f"the cells {positions} outside the array are written"
+        mode in ("reflect", "symmetric"), f"the elements {positions} outside the array are written"
     )
     period, mirror = (2 * length - 2, 0) if mode == "reflect" else (2 * length, 1)
     return [min(p % period, period - mirror - p % period) for p in positions]
 
 
 def _filled(window: Box, shape: Sequence[int], modes: Modes) -> Box:
-    """The part of a window that shows cells of the array."""
+    """The part of a window that shows elements of the array."""
     return tuple(
-        overlap(cells, range(length)) if mode in (None, "constant") else cells
-        for cells, length, mode in zip(window, shape, modes)
+        overlap(elements, range(length)) if mode in (None, "constant") else elements
+        for elements, length, mode in zip(window, shape, modes)
     )
 
 
 def _check_cover(box: Box, written: Sequence[Box], who: str) -> None:
     """The boxes tile `box`. They are counted on the grid that their edges make."""
     ascending = [
-        tuple(cells if cells.step > 0 else cells[::-1] for cells in each) for each in written
+        tuple(elements if elements.step > 0 else elements[::-1] for elements in each)
+        for each in written
     ]
     _require(
         all(tuple(map(overlap, each, box)) == each for each in ascending),
@@ -279,6 +289,8 @@ def _check_cover(box: Box, written: Sequence[Box], who: str) -> None:
     ]
     counts = np.zeros([len(each) - 1 for each in edges], np.intp)
     for each in ascending:
-        counts[tuple(slice(at[cells.start], at[cells.stop]) for at, cells in zip(edges, each))] += 1
-    _require(counts.min() > 0, f"some cells of {who} are never written")
-    _require(counts.max() < 2, f"some cells of {who} are written twice")
+        counts[
+            tuple(slice(at[elements.start], at[elements.stop]) for at, elements in zip(edges, each))
+        ] += 1
+    _require(counts.min() > 0, f"some elements of {who} are never written")
+    _require(counts.max() < 2, f"some elements of {who} are written twice")

@@ -11,7 +11,7 @@ from typing import Self
 
 from mpishard.errors import LaunchError, whole_number
 from mpishard.executor.context import connections
-from mpishard.executor.launcher import default_ranks
+from mpishard.launch.launcher import default_ranks
 from mpishard.planner.units import counted
 from mpishard.service.address import Address, read_address
 from mpishard.service.job import Job

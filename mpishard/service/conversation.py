@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from mpishard.errors import numbered
-from mpishard.executor.abort import end_job
 from mpishard.executor.context import current
-from mpishard.executor.crew import Crew
 from mpishard.executor.events import Event
 from mpishard.executor.sites import replaying
-from mpishard.graph.running import Executable
-from mpishard.ops.block import Block
-from mpishard.service.desk import Desk
+from mpishard.executor.transport.workers import Workers
+from mpishard.graph.runtime.executable import Executable
+from mpishard.launch.abort import end_job
+from mpishard.ops.core.block import Block
 from mpishard.service.failures import failure_fields
+from mpishard.service.server import Server
 from mpishard.service.session import Recording, Session
 from mpishard.service.values import Writer, spec_fields
 from mpishard.service.wire import Message
@@ -33,8 +33,8 @@ class Abandoned(Exception):
 
 
 class Conversation:
-    def __init__(self, crew: Crew, desk: Desk | None) -> None:
-        self._crew, self._desk, self._context = crew, desk, current()
+    def __init__(self, workers: Workers, server: Server | None) -> None:
+        self._workers, self._server, self._context = workers, server, current()
         self._session, self._serials = Session(self._call_back), count()
         self._warnings: list[Any] = []
 
@@ -49,13 +49,13 @@ class Conversation:
         self._session.tidy()
 
     def _next(self) -> Message | None:
-        message = self._desk and self._desk.receive()
-        if not (text := self._crew.announce(message.text if message else b"")):
+        message = self._server and self._server.receive()
+        if not (text := self._workers.announce(message.text if message else b"")):
             return None
         message = message or Message.announced(text)
         shared = not message.fields.get("for_rank_0")
-        self._crew.share(message.buffers if shared else ())
-        self._session.reader.buffers = message.buffers if shared or self._desk else None
+        self._workers.share(message.buffers if shared else ())
+        self._session.reader.buffers = message.buffers if shared or self._server else None
         return message
 
     @replaying
@@ -84,8 +84,8 @@ class Conversation:
                 reply = Message.of(reply.fields | report, reply.buffers)
         del failure  # Its traceback holds this frame, and so the operands.
         held.update(made)
-        if self._desk:
-            self._desk.send(reply)
+        if self._server:
+            self._server.send(reply)
 
     def _message(self, serial: int, made: dict[str, Any], value: Any, **fields: Any) -> Message:
         """What cannot be sent goes into `made`, under the same names on all ranks."""
@@ -107,7 +107,9 @@ class Conversation:
         note = [failure_fields(each.message) for each in self._warnings]
         self._warnings.clear()
         try:
-            if not self._crew.anybody(bool(failure or note), _PATIENCE_SECONDS if failure else inf):
+            if not self._workers.anybody(
+                bool(failure or note), _PATIENCE_SECONDS if failure else inf
+            ):
                 return {}
         except TimeoutError as error:
             end_job(f"{''.join(traceback.format_exception(failure))}The service ends: {error}\n")
@@ -121,7 +123,7 @@ class Conversation:
         return report
 
     def _heed_interrupt(self) -> None:
-        if self._crew.anybody(bool(self._desk and self._desk.has_news())):
+        if self._workers.anybody(bool(self._server and self._server.has_news())):
             raise Abandoned
 
     def _call_back(self, name: str, method: str, arguments: tuple[Any, ...]) -> Any:
@@ -129,8 +131,8 @@ class Conversation:
         made: dict[str, Any] = {}
         question = self._message(next(self._serials), made, arguments, call=[name, method])
         self._session.held.update(made)
-        if self._desk:
-            self._desk.send(question)
+        if self._server:
+            self._server.send(question)
         while (message := self._next()) and "verb" in message.fields:
             self._answer(message)
         if not message or "value" not in message.fields:

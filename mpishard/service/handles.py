@@ -8,7 +8,7 @@ from mpishard.errors import ServiceError
 from mpishard.executor.client import needs_a_rank
 from mpishard.executor.context import place_of, placed
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.block import Block
+from mpishard.ops.core.block import Block
 from mpishard.service.link import Link
 
 
@@ -28,7 +28,7 @@ class Root:
 
 
 class Handle(Block):
-    """What a `ShardedArray` holds in a client: a block's description, without the cells."""
+    """What a `ShardedArray` holds in a client: a block's description, without the elements."""
 
     __slots__ = ("held",)
 

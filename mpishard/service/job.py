@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from mpishard.errors import LaunchError
-from mpishard.executor.tether import tethered
+from mpishard.launch.supervisor import supervised
 from mpishard.service.address import Address, read_address
 
 
@@ -29,7 +29,7 @@ class Job:
         _make_way(self._file)
         settings = json.dumps([str(self._file), interface, owns_folder])
         program = str(Path(__file__).with_name("resident.py"))
-        self.process = tethered(ranks, [program, settings], stdout=output, stderr=output)
+        self.process = supervised(ranks, [program, settings], stdout=output, stderr=output)
 
     def address(self) -> Address | None:
         """Waits until the ranks are ready. None if they have ended instead."""

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from mpishard.errors import LaunchError, ServiceError
-from mpishard.executor.transport import Bytes
+from mpishard.executor.transport.interface import Bytes
 from mpishard.service.address import Address
 from mpishard.service.interrupts import Interrupts
 from mpishard.service.wire import BROKEN, HANDSHAKE_SECONDS, Message, Wire, release

@@ -17,16 +17,16 @@ from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import Place
 from mpishard.executor.events import Event
 from mpishard.executor.sites import user_site
-from mpishard.graph.ir import Graph
-from mpishard.graph.saving.admission import Unsaveable
-from mpishard.graph.saving.graphs import graph_fields
+from mpishard.graph.ir.graph import Graph
+from mpishard.graph.serialization.admission import Unsaveable
+from mpishard.graph.serialization.graphs import graph_fields
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.block import Block
-from mpishard.ops.complaints import warn
-from mpishard.ops.door import Primitive
+from mpishard.ops.core.bind import Primitive
+from mpishard.ops.core.block import Block
+from mpishard.ops.core.complaints import warn
+from mpishard.ops.core.failures import ERRSTATE
+from mpishard.ops.core.operands import bytes_of
 from mpishard.ops.random.counter import Counter
-from mpishard.ops.rules.failures import ERRSTATE
-from mpishard.ops.rules.operands import bytes_of
 from mpishard.service.failures import read_failure
 from mpishard.service.handles import Handle, Held, Root
 from mpishard.service.link import Link
@@ -46,7 +46,7 @@ class Remote(Client):
         self._reader = Reader(self.place(), self._resolve)
         self._roots: WeakValueDictionary[int, Root] = WeakValueDictionary()
         self._profiles: dict[str, list[Event]] = {}
-        self._latest_cell: dict[Any, Any] = {}
+        self._latest_element: dict[Any, Any] = {}
         """Saves a reduction or `x[i, j]` its second round trip. Any other request may outdate it."""
 
     def bind(
@@ -56,7 +56,7 @@ class Remote(Client):
         if name in _IN_THE_CLIENT or (name == "gather" and type(operands[0]) is Block):
             return primitive.run(tuple(operands), parameters)
         if name == "item":
-            scalar = self._latest_cell.pop(getattr(operands[0], "held", None), None)
+            scalar = self._latest_element.pop(getattr(operands[0], "held", None), None)
             if scalar is not None:
                 return scalar
         if name == "gather":
@@ -68,7 +68,7 @@ class Remote(Client):
             check_call(name, (), parameters)
         scattered = name == "from_local" and not is_replicated(parameters["spec"])
         result, scalar = self._ask("bind", name, operands, parameters, for_rank_0=scattered)
-        self._latest_cell = {} if scalar is None else {result.held: scalar}
+        self._latest_element = {} if scalar is None else {result.held: scalar}
         return result
 
     def compile(self, graph: Graph) -> Callable[[Sequence[Any]], list[Any]]:
@@ -80,8 +80,8 @@ class Remote(Client):
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             outputs, written = self._ask("run", program, tuple(inputs), kept=kept)
-            for number, cells in written.items():
-                inputs[number][...] = cells
+            for number, elements in written.items():
+                inputs[number][...] = elements
             return list(outputs)
 
         return run
@@ -127,7 +127,7 @@ class Remote(Client):
     def _converse(self, fields: dict[str, Any], writer: Writer, kept: dict[str, Any]) -> Any:
         if (size := sum(map(len, writer.buffers))) >= LARGE_BYTES:
             self._ask("find_room", size)
-        self._latest_cell, profiles = {}, self._profiles.copy()
+        self._latest_element, profiles = {}, self._profiles.copy()
         fields |= {"site": user_site(), "profiles": list(profiles)}
         if ERRSTATE.get(None) is not None:  # NumPy's other actions would call into this process.
             actions = np.geterr().items()

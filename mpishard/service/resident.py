@@ -1,4 +1,4 @@
-"""The program of each resident rank. It ends on SIGTERM, or on the tether's word."""
+"""The program of each resident rank. It ends on SIGTERM, or on the supervisor's word."""
 
 from __future__ import annotations
 
@@ -15,11 +15,11 @@ from importlib import import_module
 from pathlib import Path
 
 from mpishard.errors import LaunchError
-from mpishard.executor import signals
 from mpishard.executor.context import current
-from mpishard.executor.crew import Crew
+from mpishard.executor.transport.workers import Workers
+from mpishard.launch import signals
 from mpishard.service.conversation import Conversation
-from mpishard.service.desk import Desk
+from mpishard.service.server import Server
 
 GRACE_SECONDS = 3
 """How long an operation that is under way may delay the end."""
@@ -27,16 +27,16 @@ GRACE_SECONDS = 3
 
 def serve(connection_file: Path, interface: tuple[str, int] | None, owns_folder: bool) -> None:
     import_module("mpishard.api")  # Registers the primitives of every floor.
-    world, crew, home = current().world, Crew(), os.getcwd()
-    desk: Desk | None = None
+    world, workers, home = current().world, Workers(), os.getcwd()
+    server: Server | None = None
 
-    def open_desk() -> None:
-        nonlocal desk
+    def open_server() -> None:
+        nonlocal server
         if owns_folder:
             traces.callback(shutil.rmtree, connection_file.parent, ignore_errors=True)
         folder = traces.enter_context(tempfile.TemporaryDirectory(prefix="mpishard-"))
-        desk = Desk(interface or f"{folder}/socket", world.size)
-        desk.address.write(connection_file)
+        server = Server(interface or f"{folder}/socket", world.size)
+        server.address.write(connection_file)
         traces.callback(connection_file.unlink, missing_ok=True)
         threading.Thread(target=stop_with_owner, daemon=True).start()
 
@@ -45,8 +45,8 @@ def serve(connection_file: Path, interface: tuple[str, int] | None, owns_folder:
         last_resort.daemon = True
         last_resort.start()
         traces.close()  # First, since the end of the main thread would cut it short.
-        if desk:
-            desk.close()
+        if server:
+            server.close()
 
     def stop_with_owner() -> None:
         os.read(0, 1)
@@ -55,10 +55,10 @@ def serve(connection_file: Path, interface: tuple[str, int] | None, owns_folder:
     with ExitStack() as traces:
         signal.signal(signal.SIGTERM, stop)
         signals.listen()
-        world.on_first_rank(open_desk)
-        while crew.announce(b"client" if desk and desk.next_client() else b""):
+        world.on_first_rank(open_server)
+        while workers.announce(b"client" if server and server.next_client() else b""):
             with signals.listening():  # SIGUSR1 is meant for the client of the moment.
-                Conversation(crew, desk).hold()
+                Conversation(workers, server).hold()
             gc.collect()
             with suppress(OSError):
                 os.chdir(home)

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from mpishard.executor.context import current
+from mpishard.executor.diagnostics.trace import save_trace
 from mpishard.executor.events import Event
-from mpishard.executor.trace import save_trace
-from mpishard.graph.interface import written_inputs
 from mpishard.graph.passes import compiled
-from mpishard.graph.running import Executable
-from mpishard.graph.saving.graphs import read_graph
-from mpishard.graph.saving.values import named
+from mpishard.graph.runtime.executable import Executable
+from mpishard.graph.serialization.graphs import read_graph
+from mpishard.graph.serialization.interface import written_inputs
+from mpishard.graph.serialization.values import named
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.block import Block, Frame
-from mpishard.ops.door import PRIMITIVES
-from mpishard.ops.movement import gather_p, item_p
-from mpishard.ops.rules.operands import bytes_of
+from mpishard.ops.comm.movement import gather_p, item_p
+from mpishard.ops.core.bind import PRIMITIVES
+from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.core.operands import bytes_of
 from mpishard.service.values import Reader, check_call, specs_of
 from mpishard.service.wire import LARGE_BYTES
 
@@ -80,14 +80,14 @@ class Session:
         return self._kept.setdefault(name, Kept(name, self._call_back))
 
     def _bind(self, name: str, operands: tuple[Any, ...], parameters: dict[str, Any]) -> Any:
-        """The result; and if that is a single cell, the scalar, which the client may ask for next."""
+        """The result; and if that is a single element, the scalar, which the client may ask for next."""
         check_call(name, specs_of(operands) if name == "from_local" else (), parameters)
         if name == "reshard" and len(operands) == 1:
             self._find_room(PRIMITIVES[name].rule(*operands, **parameters))
         result = PRIMITIVES[name].run(operands, parameters)
         if type(result) is not Block or result.spec.shape:
             return result, None
-        # A cell picked by index must be fetched from its rank, which a profile would count.
+        # An element picked by index must be fetched from its rank, which a profile would count.
         is_due = is_replicated(result.spec) or (name == "slice" and not self._context.observers)
         return result, item_p.run((result,), {}) if is_due else None
 

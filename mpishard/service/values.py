@@ -16,19 +16,19 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import to_host
 from mpishard.executor.context import Place
-from mpishard.executor.transport import Bytes
-from mpishard.graph.ir import Instruction
-from mpishard.graph.saving import values
-from mpishard.graph.saving.admission import Unsaveable, check_names
-from mpishard.graph.saving.values import numbered
+from mpishard.executor.memory.buffers import to_host
+from mpishard.executor.transport.interface import Bytes
+from mpishard.graph.ir.graph import Instruction
+from mpishard.graph.serialization import values
+from mpishard.graph.serialization.admission import Unsaveable, check_names
+from mpishard.graph.serialization.values import numbered
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.creation import Suggested
-from mpishard.ops.door import PRIMITIVES
-from mpishard.ops.rules.operands import Spec, spec_of
+from mpishard.ops.core.bind import PRIMITIVES
+from mpishard.ops.core.operands import Spec, spec_of
+from mpishard.ops.creation.basic import Suggested
 from mpishard.planner.serial import sharding_fields
 
 _MOST_KNOWN = 1024
@@ -86,21 +86,21 @@ class Writer(values.Writer):
         if value is ...:
             return "ellipsis", None
         if isinstance(value, np.generic | np.ndarray) or hasattr(value, "__cuda_array_interface__"):
-            cells = np.asarray(to_host(value), order="C")
-            if cells.dtype.hasobject:
-                return "objects", self.value((cells.shape, tuple(cells.ravel().tolist())))
-            described = _array_text(cells.shape, cells.dtype)
-            return "cells", [described, self._buffer(cells), isinstance(value, np.generic)]
+            elements = np.asarray(to_host(value), order="C")
+            if elements.dtype.hasobject:
+                return "objects", self.value((elements.shape, tuple(elements.ravel().tolist())))
+            described = _array_text(elements.shape, elements.dtype)
+            return "cells", [described, self._buffer(elements), isinstance(value, np.generic)]
         if kind is np.ufunc and (special := sys.modules.get("scipy.special")):
             names = [name for name, each in vars(special).items() if each is value]
             if names:
                 return "scipy", names[0]
         return super()._tagged(value)
 
-    def _buffer(self, cells: Any) -> int | str:
-        if cells.nbytes <= _INLINE_BYTES:  # A frame of its own would take longer.
-            return str(cells.tobytes().hex())
-        self.buffers.append(np.ndarray(cells.nbytes, np.uint8, cells))
+    def _buffer(self, elements: Any) -> int | str:
+        if elements.nbytes <= _INLINE_BYTES:  # A frame of its own would take longer.
+            return str(elements.tobytes().hex())
+        self.buffers.append(np.ndarray(elements.nbytes, np.uint8, elements))
         return len(self.buffers) - 1
 
     def _sharding(self, sharding: Sharding) -> str:
@@ -143,7 +143,7 @@ class Reader(values.Reader):
             case "ellipsis":
                 return ...
             case "cells":
-                return None if self.buffers is None else _cells(self.buffers, *fields)
+                return None if self.buffers is None else _elements(self.buffers, *fields)
             case "scipy":
                 special = vars(import_module("scipy.special"))
                 if type(special.get(fields)) is np.ufunc:
@@ -188,10 +188,10 @@ def _bytes(buffers: Sequence[Bytes], data: int | str) -> Any:
     return bytearray.fromhex(data) if isinstance(data, str) else numbered(buffers, data, "buffer")
 
 
-def _cells(buffers: Sequence[Bytes], array: str, data: int | str, is_scalar: bool) -> Any:
-    cells: Any = np.ndarray(*_read_array(array), _bytes(buffers, data))
-    cells.flags.writeable = not is_scalar  # A record is a view, and a write to it would be lost.
-    return cells[()] if is_scalar else cells
+def _elements(buffers: Sequence[Bytes], array: str, data: int | str, is_scalar: bool) -> Any:
+    elements: Any = np.ndarray(*_read_array(array), _bytes(buffers, data))
+    elements.flags.writeable = not is_scalar  # A record is a view, and a write to it would be lost.
+    return elements[()] if is_scalar else elements
 
 
 def specs_of(operands: Sequence[Any]) -> list[Spec]:

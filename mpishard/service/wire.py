@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mpishard.errors import ShardingError
-from mpishard.executor.transport import Bytes
+from mpishard.executor.transport.interface import Bytes
 from mpishard.planner.units import size_text
 
 MAX_TEXT_BYTES = 64 << 20

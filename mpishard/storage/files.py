@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import complete
-from mpishard.arrays.creation import new_spec, shard
-from mpishard.arrays.dispatch import implements
-from mpishard.arrays.staging import eagerly
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import complete
+from mpishard.arrays.core.creation import new_spec, shard
+from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.staging import eagerly
 from mpishard.errors import one_or_several
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.door import bind
+from mpishard.ops.core.bind import bind
 from mpishard.storage.primitives import describe_load_p, file_info_p, load_p, save_p
 
 PathLike = str | os.PathLike[str]
@@ -83,7 +83,7 @@ def save(
 
 
 def file_info(path: PathLike) -> dict[str, ArrayInfo]:
-    """The `shape`, `dtype`, `dims` and `attrs` of each array in a file, by name. No cell is read.
+    """The `shape`, `dtype`, `dims` and `attrs` of each array in a file, by name. No element is read.
 
     All ranks call it. The one array of a .npy file or a bare zarr array has the name "".
     """

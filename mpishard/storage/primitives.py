@@ -6,22 +6,22 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from mpishard.arrays.creation import place_for
-from mpishard.executor.agreement import check_equal
-from mpishard.executor.atomic import replacing
+from mpishard.arrays.core.creation import place_for
 from mpishard.executor.communicator import Communicator
+from mpishard.executor.consensus.agreement import check_equal
+from mpishard.executor.protocols.atomic import replacing
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.block import Block
-from mpishard.ops.creation import given
-from mpishard.ops.door import primitive
+from mpishard.ops.core.bind import primitive
+from mpishard.ops.core.block import Block
+from mpishard.ops.creation.basic import given
 from mpishard.planner.printing import array_text
-from mpishard.storage import npy
-from mpishard.storage.blocks import read_slabs, write_slabs
-from mpishard.storage.interface import Entry, Target, reported
-from mpishard.storage.reading import contents, opened
-from mpishard.storage.room import block_for
-from mpishard.storage.selection import Selection
-from mpishard.storage.writing import checked_format
+from mpishard.storage.formats import npy
+from mpishard.storage.formats.interface import Entry, Target, reported
+from mpishard.storage.formats.reading import contents, opened
+from mpishard.storage.formats.writing import checked_format
+from mpishard.storage.io.blocks import read_slabs, write_slabs
+from mpishard.storage.io.room import block_for
+from mpishard.storage.io.selection import Selection
 
 
 def _no_array(*operands: Any, **parameters: Any) -> None:
@@ -124,7 +124,7 @@ def _found(
         with opened(path, name) as source:
             if source.entry.dtype.hasobject:
                 raise ValueError(
-                    f"cannot load {path!r}: cells of dtype {source.entry.dtype} are pointers to "
+                    f"cannot load {path!r}: elements of dtype {source.entry.dtype} are pointers to "
                     "objects, or to strings of varying length.\nRead it with the format's own "
                     "library, or store it with a dtype of fixed size, such as 'S20'."
                 )

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from mpishard.graph.saving.admission import Unsaveable, check_names
-from mpishard.graph.saving.values import Writer
-from mpishard.ops.rules.prepared import Prepared
+from mpishard.graph.serialization.admission import Unsaveable, check_names
+from mpishard.graph.serialization.values import Writer
+from mpishard.ops.core.primitive import Prepared
 
 
 @pytest.fixture(autouse=True)
@@ -27,4 +27,4 @@ def parameters_are_in_the_vocabulary(monkeypatch):
             writer.value([each for each in parameters.values() if type(each) is not np.ufunc])
         except Unsaveable as error:
             missing.add(str(error))
-    assert not missing, "Add these to mpishard/graph/saving/vocabulary.py."
+    assert not missing, "Add these to mpishard/graph/serialization/vocabulary.py."

@@ -23,7 +23,7 @@ def test_receivers_can_be_stored_in_a_plain_array(ranks):
 
 
 @on_four_ranks
-def test_rows_and_many_cells_stay_split():
+def test_rows_and_many_elements_stay_split():
     x = ms.shard(np.arange(40_000.0))
     assert any(x[np.arange(x.size)[::-1]].sharding.axes)
     assert any(x.reshape(100, -1)[[5, 99, 50, 7]].sharding.axes)
@@ -60,7 +60,7 @@ def test_an_outer_product_lies_as_a_new_array_does():
 
 
 @simulated
-def test_one_cell_outside_the_real_domain_makes_all_complex(ranks):
+def test_one_element_outside_the_real_domain_makes_all_complex(ranks):
     rng = np.random.default_rng(ranks)
     for name in np.emath.__all__ * draw.ROUNDS:
         a = np.array([1, 1, 1, 1, draw.pick(rng, [1, -1, -3, 2])]).astype(

@@ -7,7 +7,7 @@ import pytest
 from support.differential import assert_matches, check, received
 
 import mpishard as ms
-from mpishard.ops.rules.partition import REPLICATION_LIMIT
+from mpishard.ops.sharding.partition import REPLICATION_LIMIT
 
 pytestmark = pytest.mark.spmd(1, 4, algorithms=[""], real=False)
 

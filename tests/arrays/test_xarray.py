@@ -24,9 +24,9 @@ CASES = [
 ]
 
 
-def field(cells):
+def field(elements):
     coords = {"lat": np.linspace(-60, 60, 5), "season": ("time", np.arange(12) % 4)}
-    return xr.DataArray(cells, coords, ("time", "lat", "lon"))
+    return xr.DataArray(elements, coords, ("time", "lat", "lon"))
 
 
 @pytest.mark.spmd(1, 4, 6, algorithms=[""], real=False)

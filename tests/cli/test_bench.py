@@ -10,7 +10,7 @@ from support import jobs
 import mpishard as ms
 from mpishard.bench.sizes import WORKLOADS
 from mpishard.cli import main
-from mpishard.executor.launcher import core_count
+from mpishard.launch.launcher import core_count
 
 MPISHARD = jobs.BIN / "mpishard"
 

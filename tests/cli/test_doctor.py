@@ -8,9 +8,9 @@ from click.testing import CliRunner
 from support import jobs
 
 from mpishard.cli import findings, main
-from mpishard.executor.launcher import Launch
-from mpishard.executor.library import Library
-from mpishard.executor.probes import shared_memory
+from mpishard.executor.diagnostics.probes import shared_memory
+from mpishard.launch.launcher import Launch
+from mpishard.launch.library import Library
 
 MPISHARD = jobs.BIN / "mpishard"
 MIB = 1 << 20

@@ -109,7 +109,7 @@ def test_a_partial_source():
 
 def test_few_and_many_dimensions():
     assert "0-7" in printed("--mesh 2x4 --shape '()' --from '' --to '()'")
-    assert "the array has no cells" in printed("--mesh 4 --shape 0 --from x --to -")
+    assert "the array has no elements" in printed("--mesh 4 --shape 0 --from x --to -")
     assert "[:, :, 2:3]" in printed("--mesh 2x2x2 --shape 5,4,3 --from x,y,z --to z")
 
 

@@ -8,7 +8,7 @@ import time
 import pytest
 from support import jobs
 
-from mpishard.executor.launcher import core_count, usable_cores
+from mpishard.launch.launcher import core_count, usable_cores
 
 MPISHARD = jobs.BIN / "mpishard"
 SUM = "ms.print(ms.rank_count(), ms.shard(np.arange(10)).gather().sum())"

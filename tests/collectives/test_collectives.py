@@ -6,7 +6,7 @@ from support.oracle import assert_close, assert_same, reduced
 import mpishard as ms
 from mpishard import collectives
 
-# With no lowering forced, a tiny all-reduce takes a way of its own.
+# With no algorithm forced, a tiny all-reduce takes a way of its own.
 everywhere = pytest.mark.spmd(algorithms=["", "pipelined", "native"])
 
 
@@ -262,7 +262,7 @@ def test_scalars_convert_as_arrays_do():
 
 @pytest.mark.mpi
 def test_delivered_sends_are_let_go_behind_one_that_waits():
-    from mpishard.executor import mpi
+    from mpishard.executor.transport import mpi
 
     mesh, rank = ms.make_mesh((-1,), "x"), ms.rank()
     if mesh.size == 1:
@@ -278,7 +278,7 @@ def test_delivered_sends_are_let_go_behind_one_that_waits():
 
 
 def test_large_groups():
-    """They take the native lowering for small pieces, and never post all messages at once."""
+    """They take the native algorithm for small pieces, and never post all messages at once."""
 
     def program():
         mesh, rank = ms.make_mesh((-1,), ("x",)), ms.rank()

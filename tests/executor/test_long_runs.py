@@ -11,11 +11,12 @@ from support import jobs
 
 import mpishard as ms
 from mpishard.executor import communicator, in_flight
-from mpishard.executor.buffers import Buffers
 from mpishard.executor.context import current
-from mpishard.graph.kernels import choice, disk
-from mpishard.graph.kernels.compiled import CompiledKernel
-from mpishard.graph.kernels.loop import Input, Loop, Node, Output
+from mpishard.executor.memory.buffers import Buffers
+from mpishard.ops.loops import choice
+from mpishard.ops.loops.codegen import disk
+from mpishard.ops.loops.codegen.compiled import CompiledKernel
+from mpishard.ops.loops.loop import Input, Loop, Node, Output
 
 ROUNDS = 100
 
@@ -48,10 +49,10 @@ def test_a_compiled_function_goes_with_the_object_that_it_refers_to():
 
     model = Model()
     model.step()
-    cells = weakref.ref(model.u.padded)
+    elements = weakref.ref(model.u.padded)
     del model
     gc.collect()
-    assert cells() is None
+    assert elements() is None
 
 
 @pytest.mark.mpi
@@ -77,13 +78,13 @@ def test_freeing_a_communicator_ends_its_exchanges_and_keeps_no_memory():
 @pytest.mark.spmd(2, algorithms=[""])
 def test_forgotten_exchanges_do_not_pile_up():
     sharding = ms.Sharding(ms.make_mesh((-1,), ("x",)), "x", halo=1)
-    cells = []
+    elements = []
     for _ in range(in_flight.MOST_IN_FLIGHT + 3):
         x = ms.ones(8, sharding=sharding)
         exchange = x.start_halo("wrap")
-        cells.append(weakref.ref(x.padded))
+        elements.append(weakref.ref(x.padded))
     exchange.wait()
-    assert [each() for each in cells[:3]] == [None] * 3
+    assert [each() for each in elements[:3]] == [None] * 3
 
 
 def test_steps_with_many_peers_fill_the_caches_sooner(monkeypatch):

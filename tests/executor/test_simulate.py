@@ -6,7 +6,7 @@ import pytest
 from support import jobs
 
 import mpishard as ms
-from mpishard.executor.threads import ThreadTransport
+from mpishard.executor.transport.threads import ThreadTransport
 
 
 def test_results_come_in_rank_order():
@@ -72,7 +72,7 @@ def test_what_a_simulation_made_stays_in_it():
         ("", 16, 16, {"alltoall", "allgather", "bcast"}),
     ],
 )
-def test_which_lowering_runs(monkeypatch, setting, count, per_node, wanted):
+def test_which_algorithm_runs(monkeypatch, setting, count, per_node, wanted):
     monkeypatch.setattr(
         ThreadTransport, "nodes", lambda self: [r // per_node for r in range(count)]
     )
@@ -98,7 +98,7 @@ def test_which_lowering_runs(monkeypatch, setting, count, per_node, wanted):
     assert called == wanted
 
 
-def test_an_unknown_lowering(monkeypatch):
+def test_an_unknown_algorithm(monkeypatch):
     monkeypatch.setenv("MPISHARD_ALGORITHM", "fast")
     with pytest.raises(ms.LaunchError, match="native, pipelined"):
         ms.simulate(lambda: ms.zeros(3), ranks=2)

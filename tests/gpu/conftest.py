@@ -24,7 +24,7 @@ def cupy(request, monkeypatch, real_gpu):
     if aware and not on_mpi:
         pytest.skip("simulate always stages")
     if on_mpi:
-        from mpishard.executor.mpi import cuda_aware
+        from mpishard.executor.transport.mpi import cuda_aware
 
         if aware and real_gpu and not cuda_aware():
             pytest.skip("this MPI is not CUDA-aware")

@@ -11,7 +11,7 @@ from support.oracle import assert_close, assert_same
 
 import mpishard as ms
 from mpishard import Sharding, collectives
-from mpishard.executor.threads import ThreadTransport
+from mpishard.executor.transport.threads import ThreadTransport
 
 some_ranks = pytest.mark.spmd(1, 2, 3, 4)
 

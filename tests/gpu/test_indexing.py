@@ -23,10 +23,10 @@ def program(x, i):
 @pytest.mark.spmd(1, 4, algorithms=[""])
 def test_indexing(cupy):
     mesh = ms.make_mesh((-1, -1), ("x", "y"), device="cuda")
-    a, cells = np.arange(30.0).reshape(6, 5), np.arange(12) * 5 % 9 - 4
+    a, elements = np.arange(30.0).reshape(6, 5), np.arange(12) * 5 % 9 - 4
     x = ms.shard(a, ms.Sharding(mesh, "x", "y"))
-    i = ms.shard(cells, ms.Sharding(mesh, ("x", "y")))
-    for found, wanted in zip(program(x, i), program(a, cells), strict=True):
+    i = ms.shard(elements, ms.Sharding(mesh, ("x", "y")))
+    for found, wanted in zip(program(x, i), program(a, elements), strict=True):
         found = np.stack(found) if isinstance(found, tuple) else found
         assert_matches(found.gather(), np.asarray(wanted))
     with pytest.raises(IndexError):

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import mpishard as ms
-from mpishard.graph.kernels.cuda import CudaKernel
-from mpishard.graph.kernels.cuda_source import OPTIONS, cuda_source
-from mpishard.graph.kernels.expressions import EXPRESSIONS
-from mpishard.graph.kernels.loop import Input, Loop, Node, Output
+from mpishard.ops.loops.codegen.cuda import CudaKernel
+from mpishard.ops.loops.codegen.cuda_source import OPTIONS, cuda_source
+from mpishard.ops.loops.codegen.expressions import EXPRESSIONS
+from mpishard.ops.loops.loop import Input, Loop, Node, Output
 
 TYPES = ["?", "i1", "u2", "i8", "u8", "f4", "f8"]
 

@@ -5,7 +5,7 @@ import pytest
 from support.differential import assert_matches
 
 import mpishard as ms
-from mpishard.arrays.surface import searching
+from mpishard.arrays.numpy import searching
 
 
 @pytest.mark.spmd(3, algorithms=[""], real=False)

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from support import draw
-from support.oracle import owned, shown_cells
+from support.oracle import owned, shown_elements
 
 import mpishard as ms
 from mpishard import Sharding
@@ -81,7 +81,7 @@ def test_each_rank_receives_exactly_what_it_needs_and_lacks():
         )
         for step in schedule.steps:
             parts = [step.part(rank) for rank in range(12)]
-            assert [sum(m.cells for m in part.receives) for part in parts] == lacking
+            assert [sum(m.elements for m in part.receives) for part in parts] == lacking
             assert schedule.cost.messages == max(len(part.receives) for part in parts)
 
 
@@ -93,8 +93,10 @@ def test_a_ghost_cell_shown_twice_travels_once():
         modes = [draw.pick(rng, draw.MODES) for _ in shape]
         lacking = 0
         for rank in mesh.ranks:
-            cells = shown_cells(sharding, shape, rank, modes)
-            lacking += (~owned(sharding, shape, rank).ravel()[np.unique(cells[cells >= 0])]).sum()
+            elements = shown_elements(sharding, shape, rank, modes)
+            lacking += (
+                ~owned(sharding, shape, rank).ravel()[np.unique(elements[elements >= 0])]
+            ).sum()
         assert ms.plan(shape, "i1", sharding, sharding, boundary=modes).cost.total_bytes == lacking
 
 

@@ -167,9 +167,11 @@ def test_traffic_within_nodes_is_that_of_the_parts():
         )
         for step in ms.plan(shape, "u1", source, target, boundary="wrap").steps:
             ranks = step.route.traffic.ranks
-            parts = [{m.peer: m.cells for m in step.part(rank).receives} for rank in ranks.tolist()]
+            parts = [
+                {m.peer: m.elements for m in step.part(rank).receives} for rank in ranks.tolist()
+            ]
             for peer in range(12):
-                found = step.route.cells_from(np.full_like(ranks, peer)) * (ranks != peer)
+                found = step.route.elements_from(np.full_like(ranks, peer)) * (ranks != peer)
                 assert found.tolist() == [part.get(peer, 0) for part in parts]
 
 
@@ -189,9 +191,9 @@ def _astray(part):
             lambda part: part._replace(receives=part.receives[1:]),
             "what rank 0 sends is not what rank 1",
         ),
-        (lambda part: part._replace(keeps=()), "cells of rank 1 are never written"),
-        (lambda part: part._replace(keeps=part.keeps * 2), "cells of rank 1 are written twice"),
-        (_astray, "get the values of other cells"),
+        (lambda part: part._replace(keeps=()), "elements of rank 1 are never written"),
+        (lambda part: part._replace(keeps=part.keeps * 2), "elements of rank 1 are written twice"),
+        (_astray, "get the values of other elements"),
     ],
 )
 def test_verify_catches_a_wrong_part(monkeypatch, damage, message):
@@ -219,11 +221,11 @@ def test_times_within_and_between_nodes():
 
 def test_thousands_of_ranks():
     grid, line = ms.Mesh((64, 64), ("x", "y")), ms.Mesh((4096,), ("x",))
-    shape, cells = (65536, 65536), 65536**2
+    shape, elements = (65536, 65536), 65536**2
     tiles = ms.plan(shape, "u1", Sharding(grid, "x", "y"), Sharding(grid, "y", "x"))
-    assert (tiles.cost.total_bytes, tiles.cost.messages) == (cells * 63 // 64, 1)
+    assert (tiles.cost.total_bytes, tiles.cost.messages) == (elements * 63 // 64, 1)
     assert len(tiles.steps[0].part(77).sends) == 1
     tiles.verify()
     rows = ms.plan(shape, "u1", Sharding(line, "x"), Sharding(line, None, "x"))
-    assert (rows.cost.total_bytes, rows.cost.messages) == (cells * 4095 // 4096, 4095)
+    assert (rows.cost.total_bytes, rows.cost.messages) == (elements * 4095 // 4096, 4095)
     assert len(rows.to_json()) < 100_000

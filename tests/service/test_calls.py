@@ -20,8 +20,8 @@ from support.programs import check as check_program
 from support.service import eventually, ranks_under, serving
 
 import mpishard as ms
-from mpishard.executor import signals
 from mpishard.executor.context import connections
+from mpishard.launch import signals
 from mpishard.service.wire import Wire
 
 A = np.arange(35.0).reshape(7, 5)
@@ -82,11 +82,11 @@ def test_comparisons_with_pythons_objects():
     assert_matches(program(), on_ranks(program))
 
 
-def test_a_single_cell_is_never_stale():
+def test_a_single_element_is_never_stale():
     x = ms.shard(A)
-    cell = x[6, 4, ...]
+    element = x[6, 4, ...]
     x[6, 4] = -1
-    assert (cell.item(), x[6, 4], x[0, 1]) == (-1, -1, 1)
+    assert (element.item(), x[6, 4], x[0, 1]) == (-1, -1, 1)
 
 
 def test_threads_share_the_connection():

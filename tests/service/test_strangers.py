@@ -12,7 +12,7 @@ from support.service import serving
 
 import mpishard as ms
 from mpishard.service.address import read_address
-from mpishard.service.desk import MOST_HANDSHAKES
+from mpishard.service.server import MOST_HANDSHAKES
 from mpishard.service.wire import Message, Wire
 
 

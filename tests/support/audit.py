@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from mpishard.graph import effects
-from mpishard.graph.ir import Instruction, Value
-from mpishard.ops.block import Block
-from mpishard.ops.door import PRIMITIVES
-from mpishard.ops.rules.operands import spec_of
+from mpishard.graph.ir import aliasing as effects
+from mpishard.graph.ir.graph import Instruction, Value
+from mpishard.ops.core.bind import PRIMITIVES
+from mpishard.ops.core.block import Block
+from mpishard.ops.core.operands import spec_of
 
 
 def audit(monkeypatch):
@@ -19,7 +19,7 @@ def audit(monkeypatch):
 
 def _audited(primitive, run, seen):
     def audited(operands, parameters):
-        before = [_cells(each).tobytes() for each in operands]
+        before = [_elements(each).tobytes() for each in operands]
         found = run(operands, parameters)
         seen.add(primitive.name)
         results = found if type(found) is tuple else (found,)
@@ -27,7 +27,7 @@ def _audited(primitive, run, seen):
         call = Instruction(primitive, values[0], parameters, values[1])
         written = [x for x, value in zip(operands, call.operands) if value in effects.written(call)]
         for x, earlier in zip(operands, before):
-            changed = _cells(x).tobytes() != earlier
+            changed = _elements(x).tobytes() != earlier
             assert not changed or any(_share(x, w) for w in written), f"{primitive.name} writes"
         if not written or "writes" in parameters:
             _check_results(call, operands, results)
@@ -52,9 +52,9 @@ def _check_results(call, operands, results):
             assert value in shared or not any(_share(x, each) for each in others), f"{name} aliases"
 
 
-def _cells(x):
+def _elements(x):
     return x.padded if isinstance(x, Block) else x if isinstance(x, np.ndarray) else np.empty(0)
 
 
 def _share(x, y):
-    return x is y or np.may_share_memory(_cells(x), _cells(y))
+    return x is y or np.may_share_memory(_elements(x), _elements(y))

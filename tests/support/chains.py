@@ -1,7 +1,7 @@
 """Steps from all parts of the surface, from which random chains of operations are made.
 
 A step takes the latest result `x`, an earlier array `y`, and `r` to draw its arguments from.
-Cells are small integers, and rounded results are settled, so that ties fall as in NumPy.
+Elements are small integers, and rounded results are settled, so that ties fall as in NumPy.
 """
 
 from functools import partial
@@ -93,7 +93,7 @@ def in_place(x, method, *arguments):
     return x
 
 
-CELLS = {
+ELEMENTS = {
     "ufunc": lambda x, y, r: r.one(np.add, np.multiply, np.maximum, np.less)(x, like(y, x)),
     "broadcast": lambda x, y, r: x[..., None] + y.ravel()[:5],
     "one row": lambda x, y, r: x[r.at(slice(-1, None))] - x,
@@ -177,7 +177,7 @@ WINDOWS = {
     "convolve": lambda x, y, r: np.convolve(x.ravel(), y.ravel()[:3], r.one("full", "same")),
     "windows": lambda x, y, r: sliding_window_view(x, 2, r.axis),
 }
-STEPS = CELLS | REDUCTIONS | INDEXING | WRITES | SHAPES | ORDER | ALGEBRA | WINDOWS
+STEPS = ELEMENTS | REDUCTIONS | INDEXING | WRITES | SHAPES | ORDER | ALGEBRA | WINDOWS
 
 
 def _is_scalar(x):

@@ -4,8 +4,8 @@ import numpy as np
 
 import mpishard as ms
 from mpishard.graph.passes import TIDYING
-from mpishard.graph.running import Executable
-from mpishard.graph.tracing import Tracer
+from mpishard.graph.runtime.executable import Executable
+from mpishard.graph.trace.tracer import Tracer
 
 
 def tidied(function, *arrays):
@@ -21,7 +21,7 @@ def tidied(function, *arrays):
 
 
 def names(graph):
-    """Of each instruction's function of cells, or else of its primitive."""
+    """Of each instruction's function of elements, or else of its primitive."""
     return " ".join(
         getattr(each.parameters.get("function"), "__name__", each.primitive.name)
         for each in graph.instructions

@@ -1,4 +1,4 @@
-"""XLA's operations on plain arrays, one cell at a time."""
+"""XLA's operations on plain arrays, one element at a time."""
 
 import math
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 def windows(shape, sizes, strides, padding, spacings=None, dilations=None):
-    """The shape of the result, and for each window the (tap, cell) pairs that are no padding."""
+    """The shape of the result, and for each window the (tap, element) pairs that are no padding."""
     ones = [1] * len(shape)
     spacings, dilations = spacings or ones, dilations or ones
     per_dim = []
@@ -18,11 +18,15 @@ def windows(shape, sizes, strides, padding, spacings=None, dilations=None):
             high = total - low
         else:
             low, high = padding[dim]
-        cells = {low + cell * spacings[dim]: cell for cell in range(n)}
+        elements = {low + element * spacings[dim]: element for element in range(n)}
         length = low + high + max((n - 1) * spacings[dim] + 1, 0)
         per_dim.append(
             [
-                [(t, cells[p]) for t in range(size) if (p := at + t * dilations[dim]) in cells]
+                [
+                    (t, elements[p])
+                    for t in range(size)
+                    if (p := at + t * dilations[dim]) in elements
+                ]
                 for at in range(0, length - extent + 1, stride)
             ]
         )
@@ -32,7 +36,7 @@ def windows(shape, sizes, strides, padding, spacings=None, dilations=None):
         lists = [each[i] for each, i in zip(per_dim, window)]
         for choice in np.ndindex(*map(len, lists)):
             picked = [each[i] for each, i in zip(lists, choice)]
-            yield tuple(tap for tap, _ in picked), tuple(cell for _, cell in picked)
+            yield tuple(tap for tap, _ in picked), tuple(element for _, element in picked)
 
     return counts, {window: list(pairs(window)) for window in np.ndindex(counts)}
 
@@ -41,8 +45,8 @@ def reduce_window(x, initial, function, *geometry):
     counts, found = windows(x.shape, *geometry)
     out = np.full(counts, initial, x.dtype)
     for window, pairs in found.items():
-        for _, cell in pairs:
-            out[window] = function(out[window], x[cell])
+        for _, element in pairs:
+            out[window] = function(out[window], x[element])
     return out
 
 
@@ -50,9 +54,9 @@ def select_and_scatter(x, select, sizes, strides, padding, source, initial, scat
     out = np.full(x.shape, initial, source.dtype)
     for window, pairs in windows(x.shape, sizes, strides, padding)[1].items():
         chosen = None
-        for _, cell in pairs:
-            if chosen is None or not select(x[chosen], x[cell]):
-                chosen = cell
+        for _, element in pairs:
+            if chosen is None or not select(x[chosen], x[element]):
+                chosen = element
         if chosen is not None:
             out[chosen] = scatter(out[chosen], source[window])
     return out
@@ -70,18 +74,18 @@ def conv_general_dilated(x, w, strides, padding, spacings, dilations, names, by_
     outs = [np.zeros((len(images[0]), len(w) // groups, *counts), x.dtype) for _ in images]
     for out, image, filters in zip(outs, images, np.split(w, groups)):
         for window, pairs in found.items():
-            for tap, cell in pairs:
-                out[(..., *window)] += image[(..., *cell)] @ filters[(..., *tap)].T
+            for tap, element in pairs:
+                out[(..., *window)] += image[(..., *element)] @ filters[(..., *tap)].T
     return np.concatenate(outs, 1).transpose([["N", "C", *space].index(c) for c in names[2]])
 
 
 def pad(x, value, config):
     shape = [lo + hi + max((n - 1) * (gap + 1) + 1, 0) for n, (lo, hi, gap) in zip(x.shape, config)]
     out = np.full(shape, value, x.dtype)
-    for cell in np.ndindex(x.shape):
-        at = tuple(low + i * (gap + 1) for i, (low, _, gap) in zip(cell, config))
+    for element in np.ndindex(x.shape):
+        at = tuple(low + i * (gap + 1) for i, (low, _, gap) in zip(element, config))
         if all(0 <= i < n for i, n in zip(at, shape)):
-            out[at] = x[cell]
+            out[at] = x[element]
     return out
 
 

@@ -28,18 +28,20 @@ def owned(sharding, shape, rank):
 UNTOUCHED, CONSTANT = -1, -2
 
 
-def shown_cells(sharding, shape, rank, modes):
-    """For each cell of a rank's window, the flat index of the cell that `numpy.pad` shows there."""
+def shown_elements(sharding, shape, rank, modes):
+    """For each element of a rank's window, the flat index of the element that `numpy.pad` shows there."""
     halo = sharding._layout(shape).halo
-    cells = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    elements = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     for dim in sorted(range(len(shape)), key=lambda dim: modes[dim] is None):
         widths = [pair if d == dim else (0, 0) for d, pair in enumerate(halo)]
         if modes[dim] in (None, "constant"):
-            cells = np.pad(cells, widths, constant_values=CONSTANT if modes[dim] else UNTOUCHED)
+            elements = np.pad(
+                elements, widths, constant_values=CONSTANT if modes[dim] else UNTOUCHED
+            )
         else:
-            cells = np.pad(cells, widths, modes[dim])
+            elements = np.pad(elements, widths, modes[dim])
     index = sharding.index(shape, rank)
-    return cells[(*(slice(s.start, s.stop + sum(pair)) for s, pair in zip(index, halo)), ...)]
+    return elements[(*(slice(s.start, s.stop + sum(pair)) for s, pair in zip(index, halo)), ...)]
 
 
 UFUNCS = {

@@ -11,12 +11,12 @@ from math import isqrt
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply
-from mpishard.arrays.cellwise import elementwise, update
-from mpishard.arrays.creation import ones
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply
+from mpishard.arrays.core.creation import ones
+from mpishard.arrays.core.elementwise import elementwise, update
+from mpishard.arrays.core.views import along
 from mpishard.arrays.fourier.four_step import FourStep, halve_ends, real_over
-from mpishard.arrays.views import along
 from mpishard.layout.sharding import Sharding
 from mpishard.ops.fourier.lines import chirp_p
 from mpishard.ops.fourier.stages import Pass

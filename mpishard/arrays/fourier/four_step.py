@@ -1,7 +1,7 @@
-"""The four-step algorithm, for a line of n = rows * columns cells.
+"""The four-step algorithm, for a line of n = rows * columns elements.
 
 It folds the line into a matrix, transforms the columns, multiplies by twiddle factors, and transforms
-the rows. Frequency k1 + rows * k2 is then in cell (k1, k2): that is the spectrum's matrix, the
+the rows. Frequency k1 + rows * k2 is then in element (k1, k2): that is the spectrum's matrix, the
 transpose of the folded spectrum. For a real line, only the rows up to k1 = rows // 2 are computed.
 
 Temporaries are passed on without a name, or rebound, so that each is freed once the next is made.
@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply, splits_in
-from mpishard.arrays.cellwise import assign, update
-from mpishard.arrays.creation import empty
-from mpishard.arrays.views import along, transposed
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, splits_in
+from mpishard.arrays.core.creation import empty
+from mpishard.arrays.core.elementwise import assign, update
+from mpishard.arrays.core.views import along, transposed
 from mpishard.layout.splits import Split, assembled
 from mpishard.ops.fourier.lines import fold_p, unfold_p
 from mpishard.ops.fourier.stages import Pass, Stage, Twiddle
@@ -25,7 +25,7 @@ from mpishard.ops.fourier.transform import fft_p
 
 
 class FourStep:
-    """Transforms arrays that lie as `like` does. The lines that it gives may have cells to spare."""
+    """Transforms arrays that lie as `like` does. The lines that it gives may have elements to spare."""
 
     def __init__(
         self, like: ShardedArray, axis: int, rows: int, columns: int, norm: str = "backward"
@@ -92,11 +92,11 @@ class FourStep:
         """Frequency n - k, for each k in the last `width` columns of the folded low frequencies."""
         return self._k1(self._k2(half, slice(-1, -1 - self._low_k2, -1)), slice(width, 0, -1))
 
-    def _k1(self, folded: ShardedArray, cells: slice) -> ShardedArray:
-        return along(folded, self._axis + 1, cells)
+    def _k1(self, folded: ShardedArray, elements: slice) -> ShardedArray:
+        return along(folded, self._axis + 1, elements)
 
-    def _k2(self, folded: ShardedArray, cells: slice) -> ShardedArray:
-        return along(folded, self._axis, cells)
+    def _k2(self, folded: ShardedArray, elements: slice) -> ShardedArray:
+        return along(folded, self._axis, elements)
 
     def _transformed(
         self, matrix: ShardedArray, kind: str, dim: int, twiddle: Twiddle | None = None

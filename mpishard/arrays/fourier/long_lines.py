@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import lru_cache
 from math import isqrt, prod
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.cellwise import assign
-from mpishard.arrays.creation import empty
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.creation import empty
+from mpishard.arrays.core.elementwise import assign
+from mpishard.arrays.core.views import along
 from mpishard.arrays.fourier.bluestein import Bluestein
 from mpishard.arrays.fourier.four_step import FourStep
-from mpishard.arrays.views import along
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.splits import axis_sizes
 from mpishard.ops.fourier.stages import Pass, after

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.cellwise import converted
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.elementwise import converted
 from mpishard.layout.box import Shape
-from mpishard.ops.sliding import Sliding
+from mpishard.ops.windows.sliding import Sliding
 
 Padding: TypeAlias = str | Sequence[tuple[int, int]]
 
@@ -44,10 +44,10 @@ def padded(slidings: Sequence[Sliding], shape: Shape, padding: Padding) -> tuple
 
 def scalar(name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     """A single value of this dtype, as an operand."""
-    cell = value.astype(dtype) if isinstance(value, ShardedArray) else converted(value, dtype)
-    if cell.shape:
-        raise ValueError(f"{name} must be a single value, but has shape {cell.shape}.")
-    return cell
+    element = value.astype(dtype) if isinstance(value, ShardedArray) else converted(value, dtype)
+    if element.shape:
+        raise ValueError(f"{name} must be a single value, but has shape {element.shape}.")
+    return element
 
 
 def binary_ufunc(name: str, function: Any, dtype: np.dtype[Any], keeps_dtype: bool) -> np.ufunc:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply, lifted
-from mpishard.arrays.cellwise import elementwise
-from mpishard.ops.bits import bitcast_p, reduced_precision
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, lifted
+from mpishard.arrays.core.elementwise import elementwise
+from mpishard.ops.shape.bits import bitcast_p, reduced_precision
 
 
 def reduce_precision(operand: Any, exponent_bits: int, mantissa_bits: int) -> ShardedArray:
@@ -38,8 +38,8 @@ def reduce_precision(operand: Any, exponent_bits: int, mantissa_bits: int) -> Sh
 def bitcast_convert_type(operand: Any, new_dtype: DTypeLike) -> ShardedArray:
     """A copy with the same bits, read as another type of integer or float.
 
-    A narrower type adds a last dimension for the parts of each cell. A wider type takes the last
-    dimension away, which must hold just the parts of one cell.
+    A narrower type adds a last dimension for the parts of each element. A wider type takes the last
+    dimension away, which must hold just the parts of one element.
     """
     (x,) = lifted(operand)
     dtype = np.dtype(new_dtype)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply, lifted
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, lifted
 from mpishard.arrays.lax.arguments import Padding, integers, padded
 from mpishard.layout.box import Shape
-from mpishard.ops.convolution import Convolution, conv_general_dilated_p
-from mpishard.ops.sliding import Sliding
+from mpishard.ops.windows.convolution import Convolution, conv_general_dilated_p
+from mpishard.ops.windows.sliding import Sliding
 
 
 def conv_general_dilated(

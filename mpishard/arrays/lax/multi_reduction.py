@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from mpishard.arrays.arguments import NOT_GIVEN
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import arraylike, scalar_if_0d, sharded
-from mpishard.arrays.cellwise import cast, converted, elementwise
+from mpishard.arrays.core.arguments import NOT_GIVEN
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import arraylike, scalar_if_0d, sharded
+from mpishard.arrays.core.elementwise import cast, converted, elementwise
 from mpishard.arrays.reducing import reduced
 from mpishard.errors import listing
 from mpishard.layout.reductions import identity
@@ -43,8 +43,8 @@ def multi_reduction(kind: str, x: Any, acc: Any, dims: Sequence[int], mask: Any 
     bits as signed and the "ui" kinds as unsigned, whatever the dtype. "minimumf" and "maximumf"
     keep NaN and put -0.0 below 0.0; "minnumf" and "maxnumf" skip NaN.
 
-    `acc` has the result's shape and the dtype of `x`, and enters each cell of the result once.
-    `mask` has the shape of `x`, and leaves out the cells where it is false. The result keeps the
+    `acc` has the result's shape and the dtype of `x`, and enters each element of the result once.
+    `mask` has the shape of `x`, and leaves out the elements where it is false. The result keeps the
     splits of the other dimensions; if there are none, it is a scalar.
     """
     x = sharded(x, acc, mask)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import lifted
-from mpishard.arrays.cellwise import elementwise
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import lifted
+from mpishard.arrays.core.elementwise import elementwise
 
 
 def batch_norm_training(

@@ -7,23 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply, arraylike, lifted
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, arraylike, lifted
 from mpishard.arrays.lax.arguments import integers, rows, scalar
 from mpishard.layout.box import Shape
-from mpishard.ops.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
-from mpishard.ops.rules.operands import RunTimeNumber
-from mpishard.ops.sliding import Sliding
-from mpishard.ops.windows import dilate_and_pad_p
+from mpishard.ops.core.operands import RunTimeNumber
+from mpishard.ops.indexing.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
+from mpishard.ops.windows.sliding import Sliding
+from mpishard.ops.windows.windows import dilate_and_pad_p
 
 
 def pad(
     operand: Any, padding_value: Any, padding_config: Sequence[tuple[int, int, int]]
 ) -> ShardedArray:
-    """Put `padding_value` around and between the cells, which stay on their ranks.
+    """Put `padding_value` around and between the elements, which stay on their ranks.
 
     `padding_config` gives (low, high, interior) for each dimension. The interior padding is put in
-    first; a negative low or high then takes cells away.
+    first; a negative low or high then takes elements away.
     """
     x = lifted(operand, padding_value)[0]
     config = rows("padding_config", padding_config, x.ndim, "low", "high", "interior")

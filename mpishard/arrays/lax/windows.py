@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import apply, lifted
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, lifted
 from mpishard.arrays.lax.arguments import Padding, binary_ufunc, integers, padded, scalar
-from mpishard.ops.sliding import Sliding
-from mpishard.ops.windows import reduce_window_p, scatter_to_chosen_p, select_in_window_p
+from mpishard.ops.windows.sliding import Sliding
+from mpishard.ops.windows.windows import reduce_window_p, scatter_to_chosen_p, select_in_window_p
 
 
 def reduce_window(
@@ -27,7 +27,7 @@ def reduce_window(
     """Reduce each window with a binary ufunc, such as `numpy.maximum` for max pooling.
 
     `padding` is "VALID", "SAME", "SAME_LOWER", or a (low, high) pair for each dimension.
-    `base_dilation` sets the operand's cells apart, and `window_dilation` the window's.
+    `base_dilation` sets the operand's elements apart, and `window_dilation` the window's.
     `init_value` enters each window once; padding and holes add nothing to it.
     The result has the operand's dtype. Only halos move.
     """
@@ -51,9 +51,9 @@ def select_and_scatter(
     init_value: Any,
     scatter: np.ufunc,
 ) -> ShardedArray:
-    """Choose a cell in each window of `operand`, and send it that window's value from `source`.
+    """Choose an element in each window of `operand`, and send it that window's value from `source`.
 
-    The cells of a window are visited in row-major order, and the choice stands for as long as
+    The elements of a window are visited in row-major order, and the choice stands for as long as
     `select(chosen, next)` is true. Padding is never chosen. The result has the operand's shape and
     the source's dtype. It starts as `init_value`, and `scatter` combines what arrives, in the order
     of the windows. With `numpy.greater_equal` and `numpy.add`, this is the gradient of max pooling.

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import arraylike, lifted, python_scalar, scalar_if_0d
-from mpishard.arrays.cellwise import assign
-from mpishard.arrays.makers import asarray
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import arraylike, lifted, python_scalar, scalar_if_0d
+from mpishard.arrays.core.elementwise import assign
+from mpishard.arrays.creation import asarray
 from mpishard.arrays.random.stream import Stream
 from mpishard.layout.sharding import Sharding, checked_shape, default_sharding
 

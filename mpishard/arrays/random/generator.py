@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.calling import arraylike
-from mpishard.arrays.dispatch import unsupported
-from mpishard.arrays.makers import asarray
+from mpishard.arrays.core.calling import arraylike
+from mpishard.arrays.core.dispatch import unsupported
+from mpishard.arrays.creation import asarray
 from mpishard.arrays.random.choosing import Choosing, near
 from mpishard.arrays.reducing import complain
 from mpishard.layout.sharding import Sharding, checked_shape

@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 
 from numpy.typing import DTypeLike
 
+from mpishard.arrays.core.staging import eagerly
 from mpishard.arrays.random.generator import Generator
-from mpishard.arrays.staging import eagerly
 from mpishard.executor.context import Context, current
 from mpishard.layout.sharding import Sharding
 

@@ -10,13 +10,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.calling import arraylike, is_split, operand, python_scalar
-from mpishard.arrays.creation import empty
-from mpishard.arrays.dispatch import unsupported
-from mpishard.arrays.staging import is_plain, refuse_under_jit
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import arraylike, is_split, operand, python_scalar
+from mpishard.arrays.core.creation import empty
+from mpishard.arrays.core.dispatch import unsupported
+from mpishard.arrays.core.staging import is_plain, refuse_under_jit
 from mpishard.layout.sharding import Sharding, checked_shape
-from mpishard.ops.door import bind
+from mpishard.ops.core.bind import bind
 from mpishard.ops.random.counter import Counter, entropy_p, seek_p, tell_p
 from mpishard.ops.random.draw import draw_p
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from mpishard.graph.ir import Graph
+from mpishard.graph.ir.graph import Graph
 from mpishard.graph.passes.common_subexpressions import merge_common_subexpressions
 from mpishard.graph.passes.constants import broadcast_fillings, merge_constants
 from mpishard.graph.passes.copies import share_copies, shorten_reshards, take_over_temporaries
 from mpishard.graph.passes.dead_code import drop_dead_code
-from mpishard.graph.passes.fuse import fuse
-from mpishard.graph.passes.inline_cells import inline_cell_functions
+from mpishard.graph.passes.fusion.fuse import fuse
+from mpishard.graph.passes.inline_functions import inline_element_functions
 from mpishard.graph.passes.inner import compile_inner
 from mpishard.graph.passes.keep_pending import keep_pending
 from mpishard.graph.passes.move_once import move_once
@@ -20,7 +20,7 @@ from mpishard.graph.passes.split_reductions import split_reductions
 
 TIDYING: list[Callable[[Graph], Graph]] = [
     # Simplify
-    inline_cell_functions,
+    inline_element_functions,
     multiply_by_reciprocals,
     merge_constants,
     compose_views,

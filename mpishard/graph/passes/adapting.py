@@ -6,14 +6,14 @@ from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
 
-from mpishard.graph.ir import Instruction, Value
+from mpishard.graph.ir.graph import Instruction, Value
 from mpishard.graph.passes.rewriting import is_bare, same_spec
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.elementwise import elementwise_p
-from mpishard.ops.movement import reshard_p
-from mpishard.ops.reductions import KINDS
-from mpishard.ops.rules.partition import SECONDS_PER_BYTE
-from mpishard.ops.rules.prepared import Prepared
+from mpishard.ops.comm.movement import reshard_p
+from mpishard.ops.core.primitive import Prepared
+from mpishard.ops.loops.elementwise import elementwise_p
+from mpishard.ops.reduce.reductions import KINDS
+from mpishard.ops.sharding.partition import SECONDS_PER_BYTE
 from mpishard.planner.cost import Network, cost_of
 from mpishard.planner.planning import plan
 
@@ -104,7 +104,7 @@ class Adapter:
         return [replace(instruction, results=(found,)), replace(move, results=(result,))]
 
     def _moving_lead(self, instruction: Instruction) -> list[Instruction] | None:
-        """A cellwise result lies as one of its operands does."""
+        """An elementwise result lies as one of its operands does."""
         if instruction.primitive is not elementwise_p:
             return None
         natural, wanted = self._plan(instruction).result, instruction.results[0].spec
@@ -124,7 +124,7 @@ def _key(instruction: Instruction) -> tuple[Any, ...]:
 
 
 def _move(value: Value, like: Any, site: str) -> Instruction | None:
-    """None between shifted cuts: a stencil's cells are better fetched where they are read."""
+    """None between shifted cuts: a stencil's elements are better fetched where they are read."""
     spec = value.spec
     if not (is_bare(spec) and is_bare(like)) or _split_dims(spec) == _split_dims(like):
         return None

@@ -1,4 +1,4 @@
-"""Computes once what the function computes twice from the same cells."""
+"""Computes once what the function computes twice from the same elements."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.graph.effects import is_observable, written
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.aliasing import is_observable, written
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, called, place_in, redirect, same_spec
-from mpishard.ops.reductions import reduce_p
-from mpishard.ops.views import slice_p
+from mpishard.ops.reduce.reductions import reduce_p
+from mpishard.ops.shape.views import slice_p
 
 _ALWAYS_VIEWS = {"slice", "transpose", "complex_part", "field"}
 

@@ -6,14 +6,14 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, called, is_bare, redirect, same_spec
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.cell_functions import cast
-from mpishard.ops.creation import full_p, zeros_p
-from mpishard.ops.elementwise import elementwise_p, update_p
-from mpishard.ops.rules.operands import WEAK_TYPES, spec_of
-from mpishard.ops.views import slice_p, transpose_p
+from mpishard.ops.core.operands import WEAK_TYPES, spec_of
+from mpishard.ops.creation.basic import full_p, zeros_p
+from mpishard.ops.loops.elementwise import elementwise_p, update_p
+from mpishard.ops.loops.functions import cast
+from mpishard.ops.shape.views import slice_p, transpose_p
 
 
 def merge_constants(graph: Graph) -> Graph:
@@ -32,7 +32,7 @@ def merge_constants(graph: Graph) -> Graph:
 
 
 def broadcast_fillings(graph: Graph) -> Graph:
-    """A cellwise reader of `full(shape, value)` reads the value, if its result lies as before."""
+    """An elementwise reader of `full(shape, value)` reads the value, if its result lies as before."""
     usage = Usage(graph)
     fillings: dict[Value, Value] = {}
     for each in graph.instructions:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from mpishard.graph.effects import may_alias
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.aliasing import may_alias
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, is_bare, place_in, redirect, same_spec
 from mpishard.layout.splits import splits_of
-from mpishard.ops.cell_functions import cast
-from mpishard.ops.elementwise import elementwise_p
-from mpishard.ops.movement import reshard_p
-from mpishard.ops.shapes import reshape_p
+from mpishard.ops.comm.movement import reshard_p
+from mpishard.ops.loops.elementwise import elementwise_p
+from mpishard.ops.loops.functions import cast
+from mpishard.ops.shape.reshape import reshape_p
 
 _FOR_ANY_STRIDES = {"slice", "transpose", "broadcast"}
 

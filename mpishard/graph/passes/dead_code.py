@@ -1,7 +1,7 @@
 """Drops the results that nobody uses, and the writes that nobody reads."""
 
-from mpishard.graph.effects import is_observable
-from mpishard.graph.ir import Graph
+from mpishard.graph.ir.aliasing import is_observable
+from mpishard.graph.ir.graph import Graph
 from mpishard.graph.passes.rewriting import Usage
 
 

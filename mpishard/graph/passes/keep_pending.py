@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import is_bare, place_in
 from mpishard.graph.passes.split_reductions import combining
-from mpishard.graph.terms import combine_p, plan_of, termwise_p
 from mpishard.layout.reductions import REDUCTIONS
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.elementwise import elementwise_p
-from mpishard.ops.movement import reshard_p
-from mpishard.ops.rules.operands import WEAK_TYPES
+from mpishard.ops.comm.movement import reshard_p
+from mpishard.ops.core.operands import WEAK_TYPES
+from mpishard.ops.loops.elementwise import elementwise_p
+from mpishard.ops.reduce.terms import combine_p, plan_of, termwise_p
 
 
 class _Pending(NamedTuple):

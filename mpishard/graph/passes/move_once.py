@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from mpishard.graph.effects import Storage, is_observable
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.contraction import contract_p
-from mpishard.ops.elementwise import ElementwisePlan, elementwise_p, update_p
-from mpishard.ops.movement import reshard_p
-from mpishard.ops.rules.blockwise import BlockwisePlan
+from mpishard.ops.comm.movement import reshard_p
+from mpishard.ops.linalg.contraction import contract_p
+from mpishard.ops.loops.elementwise import ElementwisePlan, elementwise_p, update_p
+from mpishard.ops.sharding.blockwise import BlockwisePlan
 from mpishard.planner.steps import scratch_beside
 
 _FURTHEST = 16
@@ -36,20 +36,20 @@ def move_once(graph: Graph) -> Graph:
 
 def _repeated_moves(graph: Graph) -> list[tuple[Any, list[tuple[Instruction, int]]]]:
     """Each operand and layout, with a run of uses between which nothing writes that operand."""
-    storage, runs = Storage(graph), []
+    aliases, runs = AliasAnalysis(graph), []
     latest: dict[Hashable, tuple[int, list[tuple[Instruction, int]]]] = {}
     last_write: dict[Value | None, int] = {}
     for time, each in enumerate(graph.instructions):
         for number, wanted in _moves(each):
             value = each.operands[number]
             since, uses = latest.get((value, wanted), (-1, []))
-            changed = max(last_write.get(storage.root(value), -1), last_write.get(None, -1))
+            changed = max(last_write.get(aliases.root(value), -1), last_write.get(None, -1))
             if since <= max(changed, time - _FURTHEST):
                 uses = []
                 runs.append(((value, wanted), uses))
             uses.append((each, number))
             latest[value, wanted] = time, uses
-        last_write.update(dict.fromkeys(storage.writes(each), time))
+        last_write.update(dict.fromkeys(aliases.writes(each), time))
         if is_observable(each):
             last_write[None] = time
     return runs

@@ -1,7 +1,7 @@
 """Lets the arrays that nobody outside sees lie where they cost least.
 
-Those are the ones made without `sharding=`, and cellwise intermediates. Such arrays of one shape
-that meet in cellwise work form a region, which keeps its layouts or takes one of its neighbours'.
+Those are the ones made without `sharding=`, and elementwise intermediates. Such arrays of one shape
+that meet in elementwise work form a region, which keeps its layouts or takes one of its neighbours'.
 Everything else keeps its spec, so no choice has consequences beyond the region's own readers.
 """
 
@@ -10,13 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import islice
 
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.adapting import MAKERS, Adapter, takes_any_layout
 from mpishard.graph.passes.rewriting import Usage, is_bare, place_in
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.creation import Suggested
-from mpishard.ops.elementwise import elementwise_p, update_p
+from mpishard.ops.creation.basic import Suggested
+from mpishard.ops.loops.elementwise import elementwise_p, update_p
 
 _MOST_CANDIDATES = 4
 _WORTH_IT = 0.95

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from mpishard.graph.effects import Storage, is_observable
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.door import Primitive
-from mpishard.ops.rules.operands import Plain, Spec
+from mpishard.ops.core.bind import Primitive
+from mpishard.ops.core.operands import Plain, Spec
 
 _ONLY_LOOK = {"complain", "save"}
 
@@ -21,7 +21,7 @@ def is_opaque(instruction: Instruction) -> bool:
     return is_observable(instruction) or _holds_graph(tuple(instruction.parameters.values()))
 
 
-class Usage(Storage):
+class Usage(AliasAnalysis):
     """What happens to each value's memory in the whole graph."""
 
     def __init__(self, graph: Graph) -> None:
@@ -36,7 +36,7 @@ class Usage(Storage):
                 self.exposed.update(map(self.root, (*each.operands, *each.results)))
 
     def is_settled(self, value: Value, position: int = 0) -> bool:
-        """Whether its cells stay as they are, from the instruction at this position on."""
+        """Whether its elements stay as they are, from the instruction at this position on."""
         root = self.root(value)
         return root not in self.exposed and self._last_write.get(root, -1) < position
 
@@ -72,7 +72,7 @@ def same_spec(a: Spec, b: Spec) -> bool:
 
 
 def is_bare(spec: Spec) -> TypeGuard[ArraySpec]:
-    """Whether it is a sharded array whose blocks hold its cells and no more: no halo, no terms."""
+    """Whether it is a sharded array whose blocks hold its elements and no more: no halo, no terms."""
     return isinstance(spec, ArraySpec) and not (spec.sharding.partial or spec.layout.has_halo)
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable
 
-from mpishard.graph.effects import Storage, is_observable
-from mpishard.graph.ir import Graph, Instruction, Value
-from mpishard.graph.terms import combine_p, plan_of
+from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.layout.spec import ArraySpec
+from mpishard.ops.reduce.terms import combine_p, plan_of
 
 _MOST_PASSED = 128
 """How many instructions a search looks at in vain. It keeps the time in proportion to the graph."""
@@ -18,14 +18,14 @@ _SMALL_BLOCK = 64 << 10
 
 
 def share_messages(graph: Graph) -> Graph:
-    storage, outside = Storage(graph), {*graph.inputs, *graph.constants}
+    aliases, outside = AliasAnalysis(graph), {*graph.inputs, *graph.constants}
     plans = {each: plan_of(each) for each in graph.instructions if each.primitive is combine_p}
     small = {each: (p.group, p.steps[0].scratch_bytes) for each, p in plans.items() if p.group}
     queue, graph.instructions = deque(graph.instructions), []
     while queue:
         each = queue.popleft()
         if each in small:
-            graph.instructions += _with_companions(each, queue, small, storage, outside)
+            graph.instructions += _with_companions(each, queue, small, aliases, outside)
         else:
             graph.instructions.append(each)
     return graph
@@ -35,11 +35,11 @@ def _with_companions(
     first: Instruction,
     queue: deque[Instruction],
     small: dict[Instruction, tuple[Hashable, int]],
-    storage: Storage,
+    aliases: AliasAnalysis,
     outside: set[Value],
 ) -> list[Instruction]:
     """What the companions need, and then the message. What waits for that stays in the queue."""
-    members, (group, size), waiting = [first], small[first], _Waiting(storage, outside)
+    members, (group, size), waiting = [first], small[first], _Waiting(aliases, outside)
     waiting.add(first)
     ahead: list[Instruction] = []
     behind: list[Instruction] = []
@@ -68,22 +68,22 @@ def _with_companions(
 class _Waiting:
     """The instructions that cannot run before the message has arrived."""
 
-    def __init__(self, storage: Storage, outside: set[Value]) -> None:
-        self._storage, self._outside = storage, outside
+    def __init__(self, aliases: AliasAnalysis, outside: set[Value]) -> None:
+        self._aliases, self._outside = aliases, outside
         self._results: set[Value] = set()
         self._reads: set[Value] = set()
         self._writes: set[Value] = set()
 
     def add(self, each: Instruction) -> None:
         self._results.update(each.results)
-        self._reads |= self._storage.reads(each)
-        self._writes |= self._storage.writes(each)
+        self._reads |= self._aliases.reads(each)
+        self._writes |= self._aliases.writes(each)
 
     def holds_up(self, each: Instruction) -> bool:
         return not (
             self._results.isdisjoint(each.operands)
-            and self._writes.isdisjoint(self._storage.reads(each))
-            and self._reads.isdisjoint(self._storage.writes(each))
+            and self._writes.isdisjoint(self._aliases.reads(each))
+            and self._reads.isdisjoint(self._aliases.writes(each))
         )
 
     def would_keep_much(self, each: Instruction) -> bool:
@@ -93,7 +93,7 @@ class _Waiting:
             and root.spec._block_bytes > _SMALL_BLOCK
             and root not in self._outside
             and root not in self._results
-            for root in map(self._storage.root, each.operands)
+            for root in map(self._aliases.root, each.operands)
         )
 
 

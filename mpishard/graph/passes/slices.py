@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mpishard.graph.ir import Graph, Instruction, Value
+from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import redirect, same_spec
 from mpishard.layout.slicing import BasicIndex
-from mpishard.ops.elementwise import update_p
-from mpishard.ops.views import slice_p, transpose_p
+from mpishard.ops.loops.elementwise import update_p
+from mpishard.ops.shape.views import slice_p, transpose_p
 
 
 def compose_views(graph: Graph) -> Graph:
@@ -62,15 +62,15 @@ def _entries(inner: BasicIndex, outer: BasicIndex) -> Iterator[int | range | Non
         if entry is None:
             yield None
             continue
-        while isinstance(cells := next(remaining), int):
-            yield cells
-        if cells is None:
+        while isinstance(elements := next(remaining), int):
+            yield elements
+        if elements is None:
             yield from () if isinstance(entry, int) else (None,)
         elif isinstance(entry, int):
-            yield cells[entry]
+            yield elements[entry]
         else:
-            step = cells.step * entry.step
-            yield range(cells[entry[0]], cells[entry[-1]] + (1 if step > 0 else -1), step)
+            step = elements.step * entry.step
+            yield range(elements[entry[0]], elements[entry[-1]] + (1 if step > 0 else -1), step)
     yield from remaining
 
 

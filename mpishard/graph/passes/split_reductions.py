@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from mpishard.graph.ir import Graph, Instruction, Value
-from mpishard.graph.terms import combine_p
-from mpishard.ops.contraction import contract_p
-from mpishard.ops.reductions import reduce_p
-from mpishard.ops.rules.blockwise import BlockwisePlan
+from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.ops.linalg.contraction import contract_p
+from mpishard.ops.reduce.reductions import reduce_p
+from mpishard.ops.reduce.terms import combine_p
+from mpishard.ops.sharding.blockwise import BlockwisePlan
 
 
 def split_reductions(graph: Graph) -> Graph:

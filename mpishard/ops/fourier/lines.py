@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.fourier.roots import CHIRP_CELLS, chirp
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.rule import Derived, Rule
+from mpishard.ops.fourier.roots import CHIRP_ELEMENTS, chirp
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Derived, Rule
 
 
 def _fold_rule(x: ArraySpec, *, axis: int, columns: int) -> Rule:
@@ -21,9 +21,9 @@ def _fold_rule(x: ArraySpec, *, axis: int, columns: int) -> Rule:
 
 
 @blockwise("fft_fold", _fold_rule, view=True)
-def fold_p(site: Site, x: Array, *, axis: int, columns: int) -> Array:
+def fold_p(context: KernelContext, x: Array, *, axis: int, columns: int) -> Array:
     """Makes rows of a dimension that is cut at multiples of `columns`."""
-    return x.reshape(site.results[0].shape)
+    return x.reshape(context.results[0].shape)
 
 
 def _unfold_rule(x: ArraySpec, *, axis: int) -> Rule:
@@ -33,9 +33,9 @@ def _unfold_rule(x: ArraySpec, *, axis: int) -> Rule:
 
 
 @blockwise("fft_unfold", _unfold_rule, view=True)
-def unfold_p(site: Site, x: Array, *, axis: int) -> Array:
+def unfold_p(context: KernelContext, x: Array, *, axis: int) -> Array:
     """Lays whole rows end to end."""
-    return x.reshape(site.results[0].shape)
+    return x.reshape(context.results[0].shape)
 
 
 def _chirp_rule(x: ArraySpec, *, dtype: np.dtype[Any], **_: int) -> Rule:
@@ -44,14 +44,21 @@ def _chirp_rule(x: ArraySpec, *, dtype: np.dtype[Any], **_: int) -> Rule:
 
 @blockwise("fft_chirp", _chirp_rule)
 def chirp_p(
-    site: Site, x: Array, *, axis: int, n: int, sign: int, origin: int, dtype: np.dtype[Any]
+    context: KernelContext,
+    x: Array,
+    *,
+    axis: int,
+    n: int,
+    sign: int,
+    origin: int,
+    dtype: np.dtype[Any],
 ) -> Array:
-    """Multiplies cell j along the axis by exp(sign pi i (j - origin)^2 / n)."""
-    out, cells = site.empty(), site.cells[axis]
-    for start in range(0, len(cells), CHIRP_CELLS):
-        run = slice(start, start + CHIRP_CELLS)
-        from_origin = range(cells[run].start - origin, cells[run].stop - origin)
-        factors = chirp(site.xp, from_origin, n, sign, dtype)
+    """Multiplies element j along the axis by exp(sign pi i (j - origin)^2 / n)."""
+    out, elements = context.empty(), context.elements[axis]
+    for start in range(0, len(elements), CHIRP_ELEMENTS):
+        run = slice(start, start + CHIRP_ELEMENTS)
+        from_origin = range(elements[run].start - origin, elements[run].stop - origin)
+        factors = chirp(context.xp, from_origin, n, sign, dtype)
         index = (*[slice(None)] * axis, run)
         out[index] = x[index] * factors[(..., *[None] * (x.ndim - axis - 1))]
     return out

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 
-CHIRP_CELLS = 1 << 16
-"""The most cells that `chirp` takes: its products then fit 64 bits for any n below 2**45."""
+CHIRP_ELEMENTS = 1 << 16
+"""The most elements that `chirp` takes: its products then fit 64 bits for any n below 2**45."""
 
 
 def twiddles(xp: Any, rows: range, columns: range, n: int, sign: int, dtype: Any) -> Array:
@@ -23,10 +23,10 @@ def twiddles(xp: Any, rows: range, columns: range, n: int, sign: int, dtype: Any
     return (coarse[:, :, None] * fine[:, None, :]).reshape(len(rows), -1)[:, : len(columns)]
 
 
-def chirp(xp: Any, cells: range, n: int, sign: int, dtype: Any) -> Array:
-    """exp(sign pi i j^2 / n) for each j of `cells`."""
-    t, period = xp.arange(len(cells), dtype=np.int64), 2 * n
-    squares = cells.start**2 % period + (2 * cells.start % period + t) * t
+def chirp(xp: Any, elements: range, n: int, sign: int, dtype: Any) -> Array:
+    """exp(sign pi i j^2 / n) for each j of `elements`."""
+    t, period = xp.arange(len(elements), dtype=np.int64), 2 * n
+    squares = elements.start**2 % period + (2 * elements.start % period + t) * t
     return _roots(xp, squares, period, sign, dtype)
 
 

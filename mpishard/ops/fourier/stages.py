@@ -37,7 +37,7 @@ class Pass(NamedTuple):
 
 
 class Twiddle(NamedTuple):
-    """Multiplies cell (j, k) of the dimensions `axis` and `axis + 1` by exp(sign 2 pi i j k / n)."""
+    """Multiplies element (j, k) of the dimensions `axis` and `axis + 1` by exp(sign 2 pi i j k / n)."""
 
     axis: int
     n: int

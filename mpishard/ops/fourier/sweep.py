@@ -8,7 +8,7 @@ from math import prod
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import (
     Box,
     Index,
@@ -21,7 +21,7 @@ from mpishard.layout.box import (
     whole,
 )
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.block import Frame
+from mpishard.ops.core.block import Frame
 from mpishard.ops.fourier.roots import twiddles
 from mpishard.ops.fourier.stages import Pass, Twiddle
 
@@ -29,7 +29,7 @@ _LEAST_STRIP, _MOST_STRIP = 512 << 10, 1100 << 10
 """In bytes. Larger strips spare calls, but their temporaries must stay small beside the block."""
 _MOST_PLANE_BYTES = 2 << 20
 _LEAST_RUN = 8
-"""Cells along the last dimension, so that a strip of columns uses its cache lines in full."""
+"""Elements along the last dimension, so that a strip of columns uses its cache lines in full."""
 
 
 def grouped(spec: ArraySpec, passes: Sequence[Pass], device: str) -> Iterator[tuple[Pass, ...]]:
@@ -62,7 +62,8 @@ class Sweep:
             self._strips = _strips(shape, axes, plane, result.dtype.itemsize)
         self._reads = [
             tuple(
-                slice(None) if dim in axes else cells for dim, cells in enumerate(index_of(strip))
+                slice(None) if dim in axes else elements
+                for dim, elements in enumerate(index_of(strip))
             )
             for strip in self._strips
         ]
@@ -87,7 +88,7 @@ class Sweep:
             if self.in_strips and x[read].flags.c_contiguous:
                 _prefetch(x[read])
             found = self._transformed(x[read], strip, spare)
-            if patches[0] is x and self._buffers.same_cells(found, x[read]):
+            if patches[0] is x and self._buffers.same_elements(found, x[read]):
                 continue  # It was transformed in place.
             for number, there, here in writes:
                 patches[number][there] = found[here]
@@ -106,9 +107,9 @@ class Sweep:
         return x
 
 
-def _prefetch(cells: Array) -> None:
+def _prefetch(elements: Array) -> None:
     """The FFT libraries gather a few lines at a time, and would wait for memory at each."""
-    cells.view(f"u{min(cells.itemsize, 8)}").max()
+    elements.view(f"u{min(elements.itemsize, 8)}").max()
 
 
 def _strips(shape: Shape, whole_axes: set[int], plane: int, itemsize: int) -> list[Box]:
@@ -127,7 +128,7 @@ def _strips(shape: Shape, whole_axes: set[int], plane: int, itemsize: int) -> li
 
 
 def _shares(strip: Box, boxes: Sequence[Box]) -> Iterator[tuple[int, Index, Index]]:
-    """Each box that the strip meets, and where their common cells lie in the box and in the strip."""
+    """Each box that the strip meets, and where their common elements lie in the box and in the strip."""
     for number, box in enumerate(boxes):
         if size_of(common := tuple(map(overlap, strip, box))):
             yield number, index_of(relative(common, box)), index_of(relative(common, strip))

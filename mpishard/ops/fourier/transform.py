@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from mpishard.executor.buffers import Array, Patchwork
-from mpishard.executor.choice import lower
+from mpishard.executor.algorithms.choice import algorithm_for
+from mpishard.executor.algorithms.pipelined import Pipelined
 from mpishard.executor.context import Place
-from mpishard.executor.pipelined import Pipelined
+from mpishard.executor.memory.buffers import Array, Patchwork
 from mpishard.executor.runner import Task
 from mpishard.layout.box import index_of, size_of
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.block import Block, Frame
-from mpishard.ops.creation import zeros_p
+from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.creation.basic import zeros_p
 from mpishard.ops.fourier.stages import Stage, after
 from mpishard.ops.fourier.sweep import Sweep, grouped
-from mpishard.ops.rules.prepared import Prepared, Routine
 from mpishard.planner.planning import plan
 from mpishard.planner.steps import Move, scratch_beside
 
@@ -63,10 +63,10 @@ class TransformPlan:
         wrap = Frame.of(result).wrap
 
         def run(operands: tuple[Any, ...]) -> Block:
-            cells = operands[0].local
+            elements = operands[0].local
             for number, step in enumerate(steps):  # Each temporary is freed once the next is made.
-                cells = step(cells, number > 0)
-            return wrap(cells)
+                elements = step(elements, number > 0)
+            return wrap(elements)
 
         return run
 
@@ -86,7 +86,7 @@ class _Transposition:
     def __init__(self, move: Move, target: Frame) -> None:
         place = target.place
         self._move, self._target, self._buffers = move, target, place.buffers
-        self._lowering = lower(move, place.communicator, place.device)
+        self._algorithm = algorithm_for(move, place.communicator, place.device)
         self._keeps, sends, _, _ = move.part(place.rank)
         self._leaving = [piece.source for message in sends for piece in message.pieces]
         self._sweep: Sweep | None = None
@@ -98,11 +98,11 @@ class _Transposition:
         packing nor a copy of the rank's own part is left to do.
         """
         # MPI's own all-to-all carries a rank's own part too, so it needs the block in one piece.
-        point_to_point = self._move.op == "all_to_all" and isinstance(self._lowering, Pipelined)
+        point_to_point = self._move.op == "all_to_all" and isinstance(self._algorithm, Pipelined)
         if point_to_point and sweep.in_strips and len(self._leaving) < _MOST_PATCHES:
             self._sweep = sweep
             sweep.deal_to([*self._leaving, *(piece.source for piece in self._keeps)])
-            self._lowering.drop_keeps()
+            self._algorithm.drop_keeps()
         return self._sweep is not None
 
     def __call__(self, x: Array, spare: bool) -> Array:
@@ -114,5 +114,5 @@ class _Transposition:
             patches = [source[index_of(box)] for box in self._leaving]
             patches += [target[index_of(piece.target)] for piece in self._keeps]
             self._sweep.into(x, spare, patches)
-        Task(self._lowering, self._buffers, source, target).run()
+        Task(self._algorithm, self._buffers, source, target).run()
         return target

@@ -1,1 +1,1 @@
-"""Primitives that read and write cells chosen by arrays."""
+"""Primitives that read and write elements chosen by arrays."""

@@ -1,13 +1,13 @@
-"""Picks each cell from one of several arrays: by an array of numbers, or by a side of a diagonal."""
+"""Picks each element from one of several arrays: by an array of numbers, or by a side of a diagonal."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.operands import Spec, sample
-from mpishard.ops.rules.rule import Label, Rule, broadcast_dims
+from mpishard.executor.memory.buffers import Array
+from mpishard.ops.core.operands import Spec, sample
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Label, Rule, broadcast_dims
 
 
 def _choose_rule(*specs: Spec) -> Rule:
@@ -18,13 +18,13 @@ def _choose_rule(*specs: Spec) -> Rule:
 
 
 @blockwise("choose", _choose_rule)
-def choose_p(site: Site, numbers: Array, *choices: Array) -> Array:
-    numbers, found = site.xp.asarray(numbers), site.empty()
+def choose_p(context: KernelContext, numbers: Array, *choices: Array) -> Array:
+    numbers, found = context.xp.asarray(numbers), context.empty()
     for end in (int(numbers.min()), int(numbers.max())):
         if not 0 <= end < len(choices):
             raise ValueError(f"cannot take choice {end}: there are {len(choices)}")
     for number, choice in enumerate(choices):
-        site.xp.copyto(found, choice, casting="unsafe", where=numbers == number)
+        context.xp.copyto(found, choice, casting="unsafe", where=numbers == number)
     return found
 
 
@@ -37,10 +37,10 @@ def _triangle_rule(x: Spec, *, k: int, lower: bool) -> Rule:
 
 
 @blockwise("triangle", _triangle_rule)
-def triangle_p(site: Site, x: Array, *, k: int, lower: bool) -> Array:
-    rows, columns = site.results[0].box[-2:]
+def triangle_p(context: KernelContext, x: Array, *, k: int, lower: bool) -> Array:
+    rows, columns = context.results[0].box[-2:]
     corner = k + rows.start - columns.start
-    below = site.xp.tri(len(rows), len(columns), corner - (not lower), dtype=bool)
-    zero = site.xp.zeros((), x.dtype)
-    found: Array = site.xp.where(below, *((x, zero) if lower else (zero, x)))
+    below = context.xp.tri(len(rows), len(columns), corner - (not lower), dtype=bool)
+    zero = context.xp.zeros((), x.dtype)
+    found: Array = context.xp.where(below, *((x, zero) if lower else (zero, x)))
     return found

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.layout.reductions import identity
+from mpishard.ops.core.operands import Spec
 from mpishard.ops.indexing.lookup import Lookup
 from mpishard.ops.indexing.scatter import REDUCTIONS, apply_at
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.operands import Spec
-from mpishard.ops.rules.rule import Rule
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Rule
 
 
 def _deposit_rule(
@@ -38,7 +38,7 @@ def _deposit_rule(
 
 @blockwise("deposit", _deposit_rule)
 def deposit_p(
-    site: Site,
+    context: KernelContext,
     *blocks: Array,
     shape: Shape,
     dtype: np.dtype[Any],
@@ -47,12 +47,16 @@ def deposit_p(
     ufunc: np.ufunc,
 ) -> Array:
     """`ufunc.at` into a small table of identities: each rank fills its own, and those are reduced."""
-    *indices, values = map(site.xp.asarray, blocks)
+    *indices, values = map(context.xp.asarray, blocks)
     lookup = Lookup(shape, tuple(each.shape for each in indices), start, (None,) * len(axes))
     lookup.check(indices, axes)
-    table = site.empty()
-    table[...] = site.buffers.adopt(identity(REDUCTIONS[ufunc], dtype))
+    table = context.empty()
+    table[...] = context.buffers.adopt(identity(REDUCTIONS[ufunc], dtype))
     apply_at(
-        site.xp, ufunc, table, (*[slice(None)] * start, *indices), values.astype(dtype, copy=False)
+        context.xp,
+        ufunc,
+        table,
+        (*[slice(None)] * start, *indices),
+        values.astype(dtype, copy=False),
     )
     return table

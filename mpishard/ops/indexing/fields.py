@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.rule import Label, Rule
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Label, Rule
 
 
 def fields_of(x: Array, names: str | tuple[str, ...]) -> Array:
@@ -22,5 +22,5 @@ def _rule(x: ArraySpec, *, names: str | tuple[str, ...]) -> Rule:
 
 
 @blockwise("field", _rule, view=True)
-def field_p(site: Site, x: Array, *, names: str | tuple[str, ...]) -> Array:
+def field_p(context: KernelContext, x: Array, *, names: str | tuple[str, ...]) -> Array:
     return fields_of(x, names)

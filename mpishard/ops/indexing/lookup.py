@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, axis_sizes, splits_of
-from mpishard.ops.rules.operands import Spec
-from mpishard.ops.rules.partition import Partition
-from mpishard.ops.rules.rule import Label, Rule
+from mpishard.ops.core.operands import Spec
+from mpishard.ops.sharding.partition import Partition
+from mpishard.ops.sharding.rule import Label, Rule
 
 Along: TypeAlias = tuple[int | None, ...]
 
@@ -25,7 +25,7 @@ class Lookup:
     """`table[:, ..., :, i, j, k]`, where `start` slices come before the indices.
 
     The indices have equally many dimensions, and broadcast to a grid of points. `along` has an entry
-    for each dimension that a point addresses: None if the next array of indices gives the cell, or
+    for each dimension that a point addresses: None if the next array of indices gives the element, or
     the dimension of the grid whose own position does, as `arange` would.
 
     The selection is the table with the grid in place of those dimensions. Its dimensions have the
@@ -126,7 +126,7 @@ def point_splits(lookup: Lookup, spec: Spec) -> dict[int, Split]:
 
 
 def owning_axes(lookup: Lookup, table: ArraySpec) -> tuple[str, ...]:
-    """The mesh axes along which the owner of a point's cells depends on the indices."""
+    """The mesh axes along which the owner of a point's elements depends on the indices."""
     splits = splits_of(table)
     return tuple(axis for dim in lookup.indexed for axis in splits[dim].axes)
 

@@ -1,4 +1,4 @@
-"""Selects by a mask, which leaves the selected cells on the ranks that own them.
+"""Selects by a mask, which leaves the selected elements on the ranks that own them.
 
 The mask covers the dimensions from `axis` on, and only the first of those is split. The operand
 `lead` stays where it is. `mask_offsets` counts what each block has; the others are told the result.
@@ -13,18 +13,18 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
 from mpishard.executor.context import Place, place_of
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, everybody
-from mpishard.ops.block import Block, check_complete
-from mpishard.ops.rules.blockwise import BlockwisePlan, Site
-from mpishard.ops.rules.fetch import Fetch
-from mpishard.ops.rules.operands import Spec, spec_of
-from mpishard.ops.rules.partition import Partition, partition
-from mpishard.ops.rules.prepared import Prepared, Routine
-from mpishard.ops.rules.rule import Derived, Offsets, Rule
+from mpishard.ops.core.block import Block, check_complete
+from mpishard.ops.core.operands import Spec, spec_of
+from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.sharding.blockwise import BlockwisePlan, KernelContext
+from mpishard.ops.sharding.fetch import Fetch
+from mpishard.ops.sharding.partition import Partition, partition
+from mpishard.ops.sharding.rule import Derived, Offsets, Rule
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 
@@ -77,7 +77,7 @@ def _plan_compress(x: Spec, mask: Spec, *, axis: int, lead: int, offsets: Offset
     return BlockwisePlan(divided, partial(_compress, axis=axis), view=False)
 
 
-def _compress(site: Site, x: Array, mask: Array, *, axis: int) -> Array:
+def _compress(context: KernelContext, x: Array, mask: Array, *, axis: int) -> Array:
     if mask.ndim == 1 < x.ndim and x.flags.c_contiguous:  # Faster, and its result is in C order.
         return x.take(mask.nonzero()[0], axis)
     index: Any = (*[slice(None)] * axis, mask)
@@ -91,9 +91,9 @@ def _plan_nonzero(mask: Spec, *, offsets: Offsets) -> BlockwisePlan:
     return BlockwisePlan(partition("nonzero", rule, (mask,), 0), _nonzero, view=False)
 
 
-def _nonzero(site: Site, mask: Array) -> Any:
+def _nonzero(context: KernelContext, mask: Array) -> Any:
     first, *others = mask.nonzero()
-    first += site.cells[0].start
+    first += context.elements[0].start
     return (first, *others) if others else first
 
 

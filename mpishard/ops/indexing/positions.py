@@ -1,4 +1,4 @@
-"""Converts between a cell's position in C order and its coordinates."""
+"""Converts between an element's position in C order and its coordinates."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.operands import Spec
-from mpishard.ops.rules.rule import Rule, broadcast_dims
+from mpishard.ops.core.operands import Spec
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Rule, broadcast_dims
 
 _INTP = np.dtype(np.intp)
 
@@ -25,8 +25,8 @@ def unravel(positions: Array, shape: Shape, as_index: bool) -> list[Array]:
             raise kind(f"index {end} is out of bounds for an array of size {size}")
     inner = []
     for length in shape[:0:-1]:
-        rest, cells = divmod(rest, max(length, 1))
-        inner.append(cells)
+        rest, elements = divmod(rest, max(length, 1))
+        inner.append(elements)
     return [rest, *inner[::-1]]
 
 
@@ -36,7 +36,7 @@ def _unravel_rule(positions: Spec, *, shape: Shape, as_index: bool) -> Rule:
 
 
 @blockwise("unravel_index", _unravel_rule)
-def unravel_p(site: Site, positions: Array, *, shape: Shape, as_index: bool) -> Any:
+def unravel_p(context: KernelContext, positions: Array, *, shape: Shape, as_index: bool) -> Any:
     found = unravel(positions, shape, as_index)
     return found if len(shape) > 1 else found[0]
 
@@ -48,7 +48,9 @@ def _ravel_rule(*coordinates: Spec, shape: Shape, modes: tuple[str, ...]) -> Rul
 
 
 @blockwise("ravel_multi_index", _ravel_rule)
-def ravel_p(site: Site, *coordinates: Array, shape: Shape, modes: tuple[str, ...]) -> Any:
-    xp, block = site.xp, site.results[0].shape
-    cells = tuple(xp.broadcast_to(xp.asarray(each), block) for each in coordinates)
-    return xp.ravel_multi_index(cells, shape, mode=modes)
+def ravel_p(
+    context: KernelContext, *coordinates: Array, shape: Shape, modes: tuple[str, ...]
+) -> Any:
+    xp, block = context.xp, context.results[0].shape
+    elements = tuple(xp.broadcast_to(xp.asarray(each), block) for each in coordinates)
+    return xp.ravel_multi_index(elements, shape, mode=modes)

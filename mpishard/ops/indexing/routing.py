@@ -1,4 +1,4 @@
-"""Leads each point of a lookup to the rank that owns its cells, a bounded batch at a time."""
+"""Leads each point of a lookup to the rank that owns its elements, a bounded batch at a time."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
 from mpishard.executor.context import Place
-from mpishard.executor.counted import CountedExchange
+from mpishard.executor.memory.buffers import Array
+from mpishard.executor.protocols.counted import CountedExchange
 from mpishard.layout.box import Box, index_of, longest, shape_of, size_of, stretch, whole
 from mpishard.ops.indexing.lookup import Lookup
-from mpishard.ops.rules.partition import Partition
+from mpishard.ops.sharding.partition import Partition
 
 _BATCH_BYTES = 512 << 10
 _MOST_BATCHES = 64
@@ -44,16 +44,16 @@ class Router:
         total = size_of(self.box)
         return (range(total * n // count, total * (n + 1) // count) for n in range(count))
 
-    def part(self, cells: Array, batch: range) -> Array:
+    def part(self, elements: Array, batch: range) -> Array:
         """A row for each point of the batch, of an array whose first dimensions fit the grid."""
         grid, xp = shape_of(self.box), self._xp
-        row = cells.shape[len(grid) :]
-        cells = xp.broadcast_to(cells, grid + row)
+        row = elements.shape[len(grid) :]
+        elements = xp.broadcast_to(elements, grid + row)
         boxes = list(stretch(whole(grid), batch.start, batch.stop))
-        parts = [cells[index_of(box)].reshape((size_of(box), *row)) for box in boxes]
+        parts = [elements[index_of(box)].reshape((size_of(box), *row)) for box in boxes]
         if len(parts) == 1:
             return parts[0]  # type: ignore[no-any-return]
-        found: Array = xp.concatenate(parts) if parts else xp.empty((0, *row), cells.dtype)
+        found: Array = xp.concatenate(parts) if parts else xp.empty((0, *row), elements.dtype)
         return found
 
     def locate(self, block: Array, coordinates: Sequence[Array], batch: range) -> tuple[Any, Array]:
@@ -61,17 +61,17 @@ class Router:
         xp, lookup = self._xp, self._lookup
         members, rows = 0, None
         for dim, coordinate in zip(lookup.addressed, coordinates):
-            cells, length = self.part(coordinate, batch).astype(np.intp), block.shape[dim]
+            elements, length = self.part(coordinate, batch).astype(np.intp), block.shape[dim]
             if dim in lookup.indexed:
-                if cells.size and int(cells.min()) < 0:
-                    cells %= lookup.table[dim]
+                if elements.size and int(elements.min()) < 0:
+                    elements %= lookup.table[dim]
                 if self._layout.axes[dim]:
                     offsets = xp.asarray(self._layout.offsets[dim])
-                    owners = xp.searchsorted(offsets[1:], cells, "right")
-                    cells -= offsets[owners]
+                    owners = xp.searchsorted(offsets[1:], elements, "right")
+                    elements -= offsets[owners]
                     members = members * (len(offsets) - 1) + owners
                     length = 1 if rows is None else xp.diff(offsets)[owners]
-            rows = cells if rows is None else rows * length + cells
+            rows = elements if rows is None else rows * length + elements
         assert rows is not None
         return members, rows
 
@@ -89,15 +89,15 @@ class Router:
     def rows_of(self, block: Array, rows: Array) -> tuple[Array, Any]:
         """A view of a block of the table, and the index that takes these rows out of it."""
         count = len(self._lookup.addressed)
-        cells = in_front(block, self._lookup.addressed)
+        elements = in_front(block, self._lookup.addressed)
         if count == 1:
-            return cells, rows
-        if cells.flags.c_contiguous:
-            return cells.reshape((prod(cells.shape[:count]), *cells.shape[count:])), rows
+            return elements, rows
+        if elements.flags.c_contiguous:
+            return elements.reshape((prod(elements.shape[:count]), *elements.shape[count:])), rows
         if not rows.size:
-            return cells, (rows,) * count
-        return cells, tuple(self._xp.unravel_index(rows, cells.shape[:count]))
+            return elements, (rows,) * count
+        return elements, tuple(self._xp.unravel_index(rows, elements.shape[:count]))
 
 
-def in_front(cells: Array, dims: range) -> Array:
-    return cells.transpose((*dims, *range(dims.start), *range(dims.stop, cells.ndim)))
+def in_front(elements: Array, dims: range) -> Array:
+    return elements.transpose((*dims, *range(dims.start), *range(dims.stop, elements.ndim)))

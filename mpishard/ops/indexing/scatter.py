@@ -1,4 +1,4 @@
-"""Writes, or combines by a ufunc, into the cells that arrays of indices select."""
+"""Writes, or combines by a ufunc, into the elements that arrays of indices select."""
 
 from __future__ import annotations
 
@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
 from mpishard.executor.context import Place, place_of
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import splits_of
-from mpishard.ops.block import Block, check_complete
+from mpishard.ops.core.block import Block, check_complete
+from mpishard.ops.core.failures import guarded
+from mpishard.ops.core.operands import Spec, sharded_among
+from mpishard.ops.core.primitive import Prepared, Routine
 from mpishard.ops.indexing.lookup import Along, Lookup, around_table
 from mpishard.ops.indexing.routing import Router, in_front
 from mpishard.ops.indexing.take import check_indices
-from mpishard.ops.rules.failures import guarded
-from mpishard.ops.rules.fetch import Fetch
-from mpishard.ops.rules.operands import Spec, sharded_among
-from mpishard.ops.rules.partition import Partition
-from mpishard.ops.rules.prepared import Prepared, Routine
+from mpishard.ops.sharding.fetch import Fetch
+from mpishard.ops.sharding.partition import Partition
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 
@@ -150,9 +150,9 @@ class _Routine:
         """Where the batch's points lie in the whole grid, counted in C order."""
         lookup = self._plan.lookup
         found: Array = self._xp.zeros(len(batch), self._ordinal_dtype)
-        for dim, cells in enumerate(self._router.box):
-            line = self._xp.arange(cells.start, cells.stop, dtype=self._ordinal_dtype)
-            part = self._router.part(line.reshape(lookup.line(dim, len(cells))), batch)
+        for dim, elements in enumerate(self._router.box):
+            line = self._xp.arange(elements.start, elements.stop, dtype=self._ordinal_dtype)
+            part = self._router.part(line.reshape(lookup.line(dim, len(elements))), batch)
             found = found * lookup.points[dim] + part
         return found
 
@@ -163,34 +163,34 @@ class _Routine:
         if ufunc is None and xp is not np and self._varies:  # CuPy lets any of the repeats win.
             last = len(columns[0]) - 1 - xp.unique(columns[0][::-1], return_index=True)[1]
             columns = [each[last] for each in columns]
-        cells, index = self._router.rows_of(table, columns[0])
+        elements, index = self._router.rows_of(table, columns[0])
         if ufunc is None:
-            cells[index] = columns[1]
+            elements[index] = columns[1]
         else:
-            apply_at(xp, ufunc, cells, index, *columns[1:])
+            apply_at(xp, ufunc, elements, index, *columns[1:])
 
 
-def apply_at(xp: Any, ufunc: np.ufunc, cells: Array, index: Any, *values: Array) -> None:
+def apply_at(xp: Any, ufunc: np.ufunc, elements: Array, index: Any, *values: Array) -> None:
     """`ufunc.at`, on the host or a GPU."""
     if xp is np:
-        ufunc.at(cells, index, *values)
-    elif ufunc is np.add and cells.dtype.kind == "c":  # CuPy has no atomic complex numbers.
-        xp.add.at(cells.real, index, values[0].real)
-        xp.add.at(cells.imag, index, values[0].imag)
+        ufunc.at(elements, index, *values)
+    elif ufunc is np.add and elements.dtype.kind == "c":  # CuPy has no atomic complex numbers.
+        xp.add.at(elements.real, index, values[0].real)
+        xp.add.at(elements.imag, index, values[0].imag)
     elif ufunc is np.subtract:  # CuPy adds in more dtypes than it subtracts in.
-        apply_at(xp, np.add, cells, index, -values[0].astype(cells.dtype))
+        apply_at(xp, np.add, elements, index, -values[0].astype(elements.dtype))
     else:
         try:
-            getattr(xp, ufunc.__name__).at(cells, index, *values)
+            getattr(xp, ufunc.__name__).at(elements, index, *values)
         except (NotImplementedError, AttributeError):
             raise TypeError(
-                f"CuPy has no {ufunc.__name__}.at for {cells.dtype}.\n"
+                f"CuPy has no {ufunc.__name__}.at for {elements.dtype}.\n"
                 "Use add, maximum or minimum on 32 or 64 bits, or a mesh on the host."
             ) from None
 
 
 def _check_ufunc(xp: Any, ufunc: np.ufunc, table: Spec, values: tuple[Spec, ...]) -> None:
     """Only some ranks may have points, but all must learn that the dtypes do not fit."""
-    cells, *others = (xp.ones(1, spec.dtype) for spec in (table, *values))
+    elements, *others = (xp.ones(1, spec.dtype) for spec in (table, *values))
     with np.errstate(all="ignore"):
-        apply_at(xp, ufunc, cells, xp.zeros(1, np.intp), *others)
+        apply_at(xp, ufunc, elements, xp.zeros(1, np.intp), *others)

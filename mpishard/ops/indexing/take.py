@@ -1,4 +1,4 @@
-"""Reads the cells that arrays of indices select."""
+"""Reads the elements that arrays of indices select."""
 
 from __future__ import annotations
 
@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from mpishard.executor.buffers import Array
 from mpishard.executor.context import Place, place_of
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import index_of, shape_of, size_of, stretch, whole
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import rank_count
-from mpishard.ops.block import Block, Frame
+from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.core.failures import guarded
+from mpishard.ops.core.operands import Spec, bytes_of, sharded_among
+from mpishard.ops.core.primitive import Prepared, Routine
 from mpishard.ops.indexing.lookup import Along, Lookup, around_table, owning_axes, point_splits
 from mpishard.ops.indexing.routing import Router, in_front
-from mpishard.ops.rules.failures import guarded
-from mpishard.ops.rules.fetch import Fetch
-from mpishard.ops.rules.operands import Spec, bytes_of, sharded_among
-from mpishard.ops.rules.partition import REPLICATION_LIMIT, Partition, partition
-from mpishard.ops.rules.prepared import Prepared, Routine
+from mpishard.ops.sharding.fetch import Fetch
+from mpishard.ops.sharding.partition import REPLICATION_LIMIT, Partition, partition
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 
@@ -101,8 +101,8 @@ class _Routine:
         for batch in router.batches(router.batch_count):
             members, rows = router.locate(table, coordinates, batch)
             exchange, order = router.connect(members)
-            cells, index = router.rows_of(table, exchange.forth(rows[order]))
-            answers = exchange.back(self._place.buffers.xp.ascontiguousarray(cells[index]))
+            elements, index = router.rows_of(table, exchange.forth(rows[order]))
+            answers = exchange.back(self._place.buffers.xp.ascontiguousarray(elements[index]))
             found = self._place.buffers.empty(answers.shape, answers.dtype)
             found[order] = answers
             for box in stretch(whole(shape_of(router.box)), batch.start, batch.stop):

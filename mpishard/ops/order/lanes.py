@@ -1,4 +1,4 @@
-"""A lane is the cells that differ only along some dimensions. Who works on each, and with whom?"""
+"""A lane is the elements that differ only along some dimensions. Who works on each, and with whom?"""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
-from mpishard.executor.choice import lower
+from mpishard.executor.algorithms.algorithm import Algorithm
+from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import Place
-from mpishard.executor.counted import CountedExchange
-from mpishard.executor.lowering import Lowering
+from mpishard.executor.memory.buffers import Array
+from mpishard.executor.protocols.counted import CountedExchange
 from mpishard.executor.runner import Task
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.block import Block
-from mpishard.ops.movement import resharded
+from mpishard.ops.comm.movement import resharded
+from mpishard.ops.core.block import Block
 from mpishard.planner.group_steps import Blocks, all_reduce
 
 _MOST_IMBALANCE = 1.25
@@ -70,13 +70,13 @@ class Team:
         if self.size == 1:
             return term
         key = "total", term.shape, term.dtype
-        lowering = self._group.routine(key, self._lowered_sum, term.shape, term.dtype)
+        algorithm = self._group.routine(key, self._lowered_sum, term.shape, term.dtype)
         total = np.empty(term.shape, term.dtype)
-        Task(lowering, self._host, term, total).run()
+        Task(algorithm, self._host, term, total).run()
         return total
 
     def merged(self, part: Array) -> Array:
-        """From host arrays of any dtype, of which each cell is zero on all members but one."""
+        """From host arrays of any dtype, of which each element is zero on all members but one."""
         return self.total(part.view(np.uint8)).view(part.dtype)
 
     def table(self, row: Array) -> Array:
@@ -86,10 +86,10 @@ class Team:
         return self.total(table)
 
     def exchange(self, cuts: Array, length: int) -> CountedExchange:
-        """Of `length` cells, sends those before the first cut to the first member, and so on."""
+        """Of `length` elements, sends those before the first cut to the first member, and so on."""
         return CountedExchange(self._group, self.buffers, np.diff([0, *cuts, length]).tolist())
 
-    def _lowered_sum(self, shape: Shape, dtype: np.dtype[Any]) -> Lowering:
+    def _lowered_sum(self, shape: Shape, dtype: np.dtype[Any]) -> Algorithm:
         step, _ = all_reduce(Blocks((shape,) * self.size, dtype), "sum")
         assert step is not None
-        return lower(step, self._group, "cpu")
+        return algorithm_for(step, self._group, "cpu")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 
 _PLOTTING_POSITIONS = {
     "interpolated_inverted_cdf": (0, 1),

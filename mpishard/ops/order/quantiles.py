@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.executor.buffers import Array, Buffers, to_host
+from mpishard.executor.memory.buffers import Array, Buffers, to_host
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.block import Block, Frame
-from mpishard.ops.door import primitive
+from mpishard.ops.core.bind import primitive
+from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.core.failures import guarded
 from mpishard.ops.order.lanes import Team, arranged, laid_out, team_of
 from mpishard.ops.order.methods import Neighbours, neighbours
 from mpishard.ops.order.sorting import copied
 from mpishard.ops.order.splitters import divide
-from mpishard.ops.rules.failures import guarded
 
 LEVELS_OUT_OF_RANGE = "quantiles must lie between 0 and 1, and percentiles between 0 and 100."
 
@@ -77,8 +77,8 @@ class _Picks(NamedTuple):
 def _lanes(x: Block, axes: tuple[int, ...]) -> Array:
     """A copy of the block with a row for each lane."""
     kept = [dim for dim in range(x.local.ndim) if dim not in axes]
-    cells = copied(x.place.buffers, x.local.transpose(*kept, *axes))
-    return cells.reshape(prod(cells.shape[: len(kept)]), prod(cells.shape[len(kept) :]))
+    elements = copied(x.place.buffers, x.local.transpose(*kept, *axes))
+    return elements.reshape(prod(elements.shape[: len(kept)]), prod(elements.shape[len(kept) :]))
 
 
 def _pick(

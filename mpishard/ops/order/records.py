@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.operands import Spec
-from mpishard.ops.rules.rule import Rule
+from mpishard.executor.memory.buffers import Array
+from mpishard.ops.core.operands import Spec
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Rule
 
 
 def comparable(dtype: np.dtype[Any], first: tuple[str, ...] = ()) -> np.dtype[Any]:
@@ -34,8 +34,8 @@ def _record(x: Spec) -> np.dtype[Any]:
 
 
 @blockwise("rows_to_records", lambda x: Rule([["i", None]], ["i"], [_record(x)]))
-def to_records_p(site: Site, x: Array) -> Array:
-    records = site.empty()
+def to_records_p(context: KernelContext, x: Array) -> Array:
+    records = context.empty()
     records.view(x.dtype).reshape(x.shape)[...] = x
     return records
 
@@ -45,5 +45,5 @@ def _rows_rule(x: Any) -> Rule:
 
 
 @blockwise("records_to_rows", _rows_rule)
-def to_rows_p(site: Site, x: Any) -> Any:
+def to_rows_p(context: KernelContext, x: Any) -> Any:
     return x.copy().view(x.dtype[0])

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array, to_host
+from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.block import Block, Frame
-from mpishard.ops.door import primitive
+from mpishard.ops.core.bind import primitive
+from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.core.operands import Spec, sharded_among
 from mpishard.ops.order.lanes import Team, arranged, laid_out
 from mpishard.ops.order.sorting import INDEX
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.operands import Spec, sharded_among
-from mpishard.ops.rules.rule import Rule
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Rule
 
 _BOOL = np.dtype(bool)
 _LEAST_KEYS_PER_ROUND = 1 << 15
@@ -36,7 +36,9 @@ def _search_rule(keys: Spec, table: Spec, *, side: str, by_blocks: bool) -> Rule
 
 
 @blockwise("searchsorted", _search_rule)
-def search_p(site: Site, keys: Array, table: Array, *, side: Any, by_blocks: bool) -> Any:
+def search_p(
+    context: KernelContext, keys: Array, table: Array, *, side: Any, by_blocks: bool
+) -> Any:
     return table.searchsorted(keys, side)
 
 
@@ -46,8 +48,8 @@ def _isin_rule(keys: Spec, table: Spec, *, kind: str | None, by_blocks: bool) ->
 
 
 @blockwise("isin", _isin_rule)
-def isin_p(site: Site, keys: Array, table: Array, *, kind: Any, by_blocks: bool) -> Any:
-    return np.isin(keys, table, kind=kind) if site.xp is np else site.xp.isin(keys, table)
+def isin_p(context: KernelContext, keys: Array, table: Array, *, kind: Any, by_blocks: bool) -> Any:
+    return np.isin(keys, table, kind=kind) if context.xp is np else context.xp.isin(keys, table)
 
 
 def _digitize_rule(keys: Spec, bins: Spec, *, right: bool) -> Rule:
@@ -55,8 +57,8 @@ def _digitize_rule(keys: Spec, bins: Spec, *, right: bool) -> Rule:
 
 
 @blockwise("digitize", _digitize_rule)
-def digitize_p(site: Site, keys: Array, bins: Array, *, right: bool) -> Any:
-    return site.xp.digitize(keys, bins, right)
+def digitize_p(context: KernelContext, keys: Array, bins: Array, *, right: bool) -> Any:
+    return context.xp.digitize(keys, bins, right)
 
 
 def _interp_rule(keys: Spec, *tables: Spec, dtype: np.dtype[Any]) -> Rule:
@@ -66,9 +68,14 @@ def _interp_rule(keys: Spec, *tables: Spec, dtype: np.dtype[Any]) -> Rule:
 
 @blockwise("interp", _interp_rule)
 def interp_p(
-    site: Site, keys: Array, points: Array, values: Array, *ends: Array, dtype: np.dtype[Any]
+    context: KernelContext,
+    keys: Array,
+    points: Array,
+    values: Array,
+    *ends: Array,
+    dtype: np.dtype[Any],
 ) -> Any:
-    return site.xp.interp(keys.ravel(), points, values, *(each.item() for each in ends))
+    return context.xp.interp(keys.ravel(), points, values, *(each.item() for each in ends))
 
 
 def _routed_rule(keys: Block, *tables: Any, dtype: np.dtype[Any], **_: Any) -> ArraySpec:
@@ -117,14 +124,14 @@ class _Directory:
         self._holders = table.layout.holders[self._filled]
 
     def firsts(self, column: Block) -> Array:
-        """The first cell of each block that has any, of the table or a vector that lies as it does."""
+        """The first element of each block that has any, of the table or a vector that lies as it does."""
         firsts = np.zeros(len(self._filled), column.spec.dtype)
         if column.local.size:
             firsts[self._holders[:, 0] == self._team.member] = to_host(column.local[:1])
         return self._team.buffers.adopt(self._team.merged(firsts))
 
     def outline(self, column: Block, dtype: Any) -> Array:
-        """This rank's block, among the first cells of the others."""
+        """This rank's block, among the first elements of the others."""
         firsts, buffers = self.firsts(column), self._team.buffers
         own = int((self._holders == self._team.member).any(axis=1).argmax())
         parts = firsts[:own], buffers.adopt(column.local), firsts[own + 1 :]

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array, Buffers
+from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.block import Block, Frame
-from mpishard.ops.door import primitive
+from mpishard.ops.core.bind import primitive
+from mpishard.ops.core.block import Block, Frame
 from mpishard.ops.order.lanes import Team, arranged, laid_out, team_of
 from mpishard.ops.order.records import comparable
 from mpishard.ops.order.splitters import divide, splitters
-from mpishard.ops.rules.blockwise import Site, blockwise
-from mpishard.ops.rules.rule import Rule
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Rule
 
 INDEX = np.dtype(np.intp)
 
@@ -98,29 +98,29 @@ def blocks_in_line_p(result: ArraySpec, x: Block) -> Block:
 
 
 @blockwise("sort_blocks", lambda x: Rule(["i"], ["i"], [x.dtype]))
-def sort_blocks_p(site: Site, x: Array) -> Array:
+def sort_blocks_p(context: KernelContext, x: Array) -> Array:
     """Sorts each block of a vector by itself."""
-    keys = copied(site.buffers, x)
+    keys = copied(context.buffers, x)
     keys.sort()
     return keys
 
 
 @blockwise("sort_blocks_stably", lambda x: Rule(["i"], ["i", "i"], [x.dtype, INDEX]))
-def sort_blocks_stably_p(site: Site, x: Array) -> tuple[Array, Array]:
+def sort_blocks_stably_p(context: KernelContext, x: Array) -> tuple[Array, Array]:
     """Also gives where in the vector each key was."""
     order = x.argsort(kind="stable")
-    return x[order], order + site.cells["i"].start
+    return x[order], order + context.elements["i"].start
 
 
-def copied(buffers: Buffers, cells: Array) -> Array:
+def copied(buffers: Buffers, elements: Array) -> Array:
     """In C order and in pooled memory, to be sorted in place."""
-    copy = buffers.empty(cells.shape, cells.dtype)
-    copy[...] = cells
+    copy = buffers.empty(elements.shape, elements.dtype)
+    copy[...] = elements
     return copy
 
 
-def _by_fields(cells: Array, fields: tuple[str, ...]) -> Array:
-    return cells.view(comparable(cells.dtype, fields)) if cells.dtype.names else cells
+def _by_fields(elements: Array, fields: tuple[str, ...]) -> Array:
+    return elements.view(comparable(elements.dtype, fields)) if elements.dtype.names else elements
 
 
 def _each_lane(
@@ -130,10 +130,10 @@ def _each_lane(
     lanes = buffers.xp.moveaxis(keys, axis, -1)
     if prod(lanes.shape[:-1]) == 1:
         return work(lanes.reshape(-1)).reshape(frame.shape)
-    cells = buffers.empty(frame.shape, dtype)
+    elements = buffers.empty(frame.shape, dtype)
     for lane in np.ndindex(lanes.shape[:-1]):  # Few, or they would be whole.
-        buffers.xp.moveaxis(cells, axis, -1)[lane] = work(lanes[lane])
-    return cells
+        buffers.xp.moveaxis(elements, axis, -1)[lane] = work(lanes[lane])
+    return elements
 
 
 def _sorted_lane(team: Team, keys: Array, offsets: tuple[int, ...], kind: Any) -> Array:
@@ -161,8 +161,8 @@ def _order_of_lane(team: Team, keys: Array, offsets: tuple[int, ...], start: int
     return _taken(team.buffers, order, merger)
 
 
-def _taken(buffers: Buffers, cells: Array, order: Array) -> Array:
-    """`cells[order]` in pooled memory. NumPy would fill a copy of it first, to check the bounds."""
+def _taken(buffers: Buffers, elements: Array, order: Array) -> Array:
+    """`elements[order]` in pooled memory. NumPy would fill a copy of it first, to check the bounds."""
     if buffers.xp is not np:
-        return cells[order]
-    return cells.take(order, out=buffers.empty(order.shape, cells.dtype), mode="clip")
+        return elements[order]
+    return elements.take(order, out=buffers.empty(order.shape, elements.dtype), mode="clip")

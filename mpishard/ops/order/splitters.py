@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mpishard.executor.buffers import Array, to_host
+from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.ops.order.lanes import Team
 
 _PIVOTS_PER_ROUND = 2048

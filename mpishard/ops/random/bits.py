@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, Shape, shape_of
 
 _WORD = 1 << 64
@@ -19,22 +19,22 @@ _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
 _SHIFTS = tuple(map(np.uint64, (30, 27, 31)))
 
 
-class Cells:
-    """Some cells of a draw, each with an endless supply of random words.
+class Elements:
+    """Some elements of a draw, each with an endless supply of random words.
 
-    The words are SplitMix64's (Steele, Lea and Flood, 2014), with the cell's global index as the
+    The words are SplitMix64's (Steele, Lea and Flood, 2014), with the element's global index as the
     counter. Each request hashes its path of names into a fresh 128-bit key, half of which enters
-    between the two rounds, so that no stream is a shifted copy of another. A cell's words thus
-    depend on the sequence of requests, and never on which other cells are present.
+    between the two rounds, so that no stream is a shifted copy of another. An element's words thus
+    depend on the sequence of requests, and never on which other elements are present.
     """
 
     def __init__(self, xp: Any, counters: Array, name: bytes) -> None:
         self.xp, self._counters, self._name, self._requests = xp, counters, name, 0
 
-    def fork(self, among: Array | None = None) -> Cells:
+    def fork(self, among: Array | None = None) -> Elements:
         """Counts as one request, however many are made of the result."""
         counters = self._counters if among is None else self._counters[among]
-        return Cells(self.xp, counters, self._next_name())
+        return Elements(self.xp, counters, self._next_name())
 
     def words(self) -> Array:
         keys, shift = np.frombuffer(self._next_name(), "<u8"), self.xp.right_shift
@@ -63,7 +63,7 @@ class Cells:
         return values
 
     def until_accepted(self, attempt: Callable[..., tuple[Array, Array]], *given: Array) -> Array:
-        """Rejection sampling. `attempt(cells, *given)` gives values, and which of them count."""
+        """Rejection sampling. `attempt(elements, *given)` gives values, and which of them count."""
         rounds = self.fork()
         values, accepted = attempt(rounds.fork(), *given)
         left = self.xp.flatnonzero(~accepted)
@@ -75,16 +75,16 @@ class Cells:
     def either(
         self, test: Array, first: Callable[..., Array], second: Callable[..., Array], *given: Array
     ) -> Array:
-        """`first(cells, *given)` where the test holds, and `second` elsewhere."""
+        """`first(elements, *given)` where the test holds, and `second` elsewhere."""
         values: Array = self.xp.empty(self._counters.shape)
         for sampler, chosen in ((first, test), (second, ~test)):
             among = self.xp.flatnonzero(chosen)
             if among.size == chosen.size:
                 values = sampler(self.fork(), *given)
                 continue
-            cells = self.fork(among)  # Also if there are none, to keep the count of requests.
+            elements = self.fork(among)  # Also if there are none, to keep the count of requests.
             if among.size:
-                values[among] = sampler(cells, *_picked(given, among))
+                values[among] = sampler(elements, *_picked(given, among))
         return values
 
     def _next_name(self) -> bytes:
@@ -93,7 +93,7 @@ class Cells:
 
 
 def strips(xp: Any, box: Box, shape: Shape, most: int) -> Iterator[tuple[Any, Array]]:
-    """Cuts a block into pieces of at most so many cells: the index of each, and its counters."""
+    """Cuts a block into pieces of at most so many elements: the index of each, and its counters."""
     lengths = shape_of(box)
     steps = [prod(shape[dim + 1 :]) * _GOLDEN % _WORD for dim in range(len(shape))]
     cut = next(dim for dim in range(len(box)) if prod(lengths[dim + 1 :]) <= most)
@@ -102,7 +102,7 @@ def strips(xp: Any, box: Box, shape: Shape, most: int) -> Iterator[tuple[Any, Ar
     pattern = xp.zeros(1, np.uint64)
     for length, step in zip((rows, *lengths[cut + 1 :]), steps[cut:]):
         pattern = (pattern[:, None] + xp.arange(length, dtype=np.uint64) * np.uint64(step)).ravel()
-    corner = sum(cells.start * step for cells, step in zip(box, steps))
+    corner = sum(elements.start * step for elements, step in zip(box, steps))
     for at in product(*map(range, lengths[:cut]), range(0, lengths[cut], rows)):
         count = min(rows, lengths[cut] - at[-1])
         start = (corner + sum(i * step for i, step in zip(at, steps))) % _WORD

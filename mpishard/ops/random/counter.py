@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from mpishard.executor.context import current
-from mpishard.ops.door import primitive
-from mpishard.ops.rules.operands import Plain
+from mpishard.ops.core.bind import primitive
+from mpishard.ops.core.operands import Plain
 
 _KEY, _CALL = Plain((2,), np.dtype(np.uint64)), Plain((), np.dtype(np.uint64))
 

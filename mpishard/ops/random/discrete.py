@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
-from mpishard.ops.random.bits import Cells
+from mpishard.executor.memory.buffers import Array
+from mpishard.ops.random.bits import Elements
 from mpishard.ops.random.continuous import standard_exponential
 from mpishard.ops.random.table import distribution
 
@@ -28,8 +28,8 @@ _WEIGHTS = {
 
 
 @distribution(exact=True)
-def words(cells: Cells) -> Any:
-    return cells.words()
+def words(elements: Elements) -> Any:
+    return elements.words()
 
 
 @distribution(
@@ -45,42 +45,42 @@ def words(cells: Cells) -> Any:
     exact=True,
 )
 def integers(
-    cells: Cells, low: Array, high: Array, endpoint: Array, least: Array, most: Array
+    elements: Elements, low: Array, high: Array, endpoint: Array, least: Array, most: Array
 ) -> Any:
     """The sums wrap, and the result is cut to the dtype's bits, which suits signed bounds too."""
     first = low.astype(np.uint64)
-    return _up_to(cells, high.astype(np.uint64) - first - (~endpoint).astype(np.uint64)) + first
+    return _up_to(elements, high.astype(np.uint64) - first - (~endpoint).astype(np.uint64)) + first
 
 
 @distribution(_WEIGHTS, exact=True)
-def lot(cells: Cells, total: Array, least: Array, excess: Array) -> Any:
+def lot(elements: Elements, total: Array, least: Array, excess: Array) -> Any:
     """One of `total` lots, which have been dealt out in proportion to the weights."""
-    return _up_to(cells, (total - 1).astype(np.uint64))
+    return _up_to(elements, (total - 1).astype(np.uint64))
 
 
 @distribution({**_WEIGHTS, "p has too few entries above 0": lambda spare: spare < 0})
-def arrival(cells: Cells, p: Array, least: Array, excess: Array, spare: Array) -> Any:
+def arrival(elements: Elements, p: Array, least: Array, excess: Array, spare: Array) -> Any:
     """The earliest are a weighted sample without replacement (Efraimidis and Spirakis, 2006)."""
-    return cells.xp.log(standard_exponential(cells)) - cells.xp.log(p)
+    return elements.xp.log(standard_exponential(elements)) - elements.xp.log(p)
 
 
 @distribution({"p is not in (0, 1]": lambda p: ~((p > 0) & (p <= 1))})
-def geometric(cells: Cells, p: Array) -> Any:
-    xp = cells.xp
-    return xp.clip(xp.ceil(standard_exponential(cells) / -xp.log1p(-p)), 1, _LARGEST_COUNT)
+def geometric(elements: Elements, p: Array) -> Any:
+    xp = elements.xp
+    return xp.clip(xp.ceil(standard_exponential(elements) / -xp.log1p(-p)), 1, _LARGEST_COUNT)
 
 
 @distribution(
     {"lam < 0, or is NaN": lambda lam: ~(lam >= 0), "lam is too large": lambda lam: lam > 9.2e18}
 )
-def poisson(cells: Cells, lam: Array) -> Any:
-    def few(cells: Cells, lam: Array) -> Array:
-        return _searched(cells, cells.xp.exp(-lam), lambda k: lam / k)
+def poisson(elements: Elements, lam: Array) -> Any:
+    def few(elements: Elements, lam: Array) -> Array:
+        return _searched(elements, elements.xp.exp(-lam), lambda k: lam / k)
 
-    def many(cells: Cells, lam: Array) -> Array:
-        return cells.until_accepted(_try_poisson, lam)
+    def many(elements: Elements, lam: Array) -> Array:
+        return elements.until_accepted(_try_poisson, lam)
 
-    return cells.either(lam < _SMALL_MEAN, few, many, lam)
+    return elements.either(lam < _SMALL_MEAN, few, many, lam)
 
 
 @distribution(
@@ -89,36 +89,36 @@ def poisson(cells: Cells, lam: Array) -> Any:
         "p is not in [0, 1]": lambda p: ~((p >= 0) & (p <= 1)),
     }
 )
-def binomial(cells: Cells, n: Array, p: Array) -> Any:
-    def few(cells: Cells, n: Array, p: Array) -> Array:
+def binomial(elements: Elements, n: Array, p: Array) -> Any:
+    def few(elements: Elements, n: Array, p: Array) -> Array:
         odds = p / (1 - p)
-        return _searched(cells, xp.exp(n * xp.log1p(-p)), lambda k: (n - k + 1) / k * odds)
+        return _searched(elements, xp.exp(n * xp.log1p(-p)), lambda k: (n - k + 1) / k * odds)
 
-    def many(cells: Cells, n: Array, p: Array) -> Array:
-        return cells.until_accepted(_try_binomial, n, p)
+    def many(elements: Elements, n: Array, p: Array) -> Array:
+        return elements.until_accepted(_try_binomial, n, p)
 
-    xp = cells.xp
+    xp = elements.xp
     n, rarer = xp.floor(n), xp.minimum(p, 1 - p)
-    counts = xp.minimum(cells.either(n * rarer < _SMALL_MEAN, few, many, n, rarer), n)
+    counts = xp.minimum(elements.either(n * rarer < _SMALL_MEAN, few, many, n, rarer), n)
     return xp.where(p > 0.5, n - counts, counts)
 
 
-def _up_to(cells: Cells, last: Array) -> Array:
+def _up_to(elements: Elements, last: Array) -> Array:
     """From 0 to `last` without bias: each value has `width` words, and the rest are drawn again."""
 
-    def attempt(cells: Cells, last: Array, width: Array) -> tuple[Array, Array]:
-        values = cells.words()
+    def attempt(elements: Elements, last: Array, width: Array) -> tuple[Array, Array]:
+        values = elements.words()
         values //= width
         return values, values <= last
 
-    count = cells.xp.minimum(last, _ALL_BITS - np.uint64(1)) + np.uint64(1)
-    return cells.until_accepted(attempt, last, _ALL_BITS // count)
+    count = elements.xp.minimum(last, _ALL_BITS - np.uint64(1)) + np.uint64(1)
+    return elements.until_accepted(attempt, last, _ALL_BITS // count)
 
 
-def _searched(cells: Cells, chance: Array, growth: Callable[[int], Array]) -> Array:
+def _searched(elements: Elements, chance: Array, growth: Callable[[int], Array]) -> Array:
     """Inverts the distribution in which 0 has this chance, and k has `growth(k)` times that of k-1."""
-    share, total = cells.uniform(), chance
-    counts = cells.xp.zeros(share.shape, np.uint8)
+    share, total = elements.uniform(), chance
+    counts = elements.xp.zeros(share.shape, np.uint8)
     for k in range(1, _LONGEST_SEARCH):
         beyond = share >= total
         if not beyond.any():
@@ -130,23 +130,23 @@ def _searched(cells: Cells, chance: Array, growth: Callable[[int], Array]) -> Ar
     return found
 
 
-def _try_poisson(cells: Cells, lam: Array) -> tuple[Array, Array]:
+def _try_poisson(elements: Elements, lam: Array) -> tuple[Array, Array]:
     """Hörmann's transformed rejection, PTRS (1993)."""
-    xp = cells.xp
+    xp = elements.xp
     b = 0.931 + 2.53 * xp.sqrt(lam)
-    k, height = _transformed(cells, -0.059 + 0.02483 * b, b, lam + 0.43)
+    k, height = _transformed(elements, -0.059 + 0.02483 * b, b, lam + 0.43)
     gap = k + 1 - lam
     log_chance = gap - k * xp.log1p(gap / lam) - _stirling_error(xp, k)
     scaled = height * (1.1239 + 1.1328 / (b - 3.4)) * xp.sqrt(math.tau * (k + 1))
     return k, (k >= 0) & (xp.log(scaled) <= log_chance)
 
 
-def _try_binomial(cells: Cells, n: Array, p: Array) -> tuple[Array, Array]:
+def _try_binomial(elements: Elements, n: Array, p: Array) -> tuple[Array, Array]:
     """Hörmann's transformed rejection, BTRS (1993)."""
-    xp = cells.xp
+    xp = elements.xp
     spread, odds, mode = xp.sqrt(n * p * (1 - p)), p / (1 - p), xp.floor((n + 1) * p)
     b = 1.15 + 2.53 * spread
-    k, height = _transformed(cells, -0.0873 + 0.0248 * b + 0.01 * p, b, n * p + 0.5)
+    k, height = _transformed(elements, -0.0873 + 0.0248 * b + 0.01 * p, b, n * p + 0.5)
     at_mode = (mode + 0.5) * xp.log((mode + 1) / (odds * (n - mode + 1)))
     at_mode = at_mode + _stirling_error(xp, mode) + _stirling_error(xp, n - mode)
     rest = n - k + 1
@@ -156,11 +156,11 @@ def _try_binomial(cells: Cells, n: Array, p: Array) -> tuple[Array, Array]:
     return k, (k >= 0) & (k <= n) & (xp.log(scaled) <= log_ratio)
 
 
-def _transformed(cells: Cells, a: Array, b: Array, centre: Array) -> tuple[Array, Array]:
+def _transformed(elements: Elements, a: Array, b: Array, centre: Array) -> tuple[Array, Array]:
     """A candidate from the hat function of both methods, and a height below the hat there."""
-    xp, u = cells.xp, cells.inner() - 0.5
+    xp, u = elements.xp, elements.inner() - 0.5
     edge = 0.5 - xp.abs(u)
-    return xp.floor((2 * a / edge + b) * u + centre), cells.inner() / (a / (edge * edge) + b)
+    return xp.floor((2 * a / edge + b) * u + centre), elements.inner() / (a / (edge * edge) + b)
 
 
 def _stirling_error(xp: Any, k: Array) -> Any:

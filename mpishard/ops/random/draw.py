@@ -9,17 +9,17 @@ import numpy as np
 
 from mpishard.executor.context import Place, place_of
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.block import Block, check_complete
+from mpishard.ops.core.block import Block, check_complete
+from mpishard.ops.core.failures import guarded
+from mpishard.ops.core.operands import Spec
+from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.creation.sequences import STRIP_ELEMENTS
 from mpishard.ops.random import continuous, discrete  # noqa: F401  # They fill the table.
-from mpishard.ops.random.bits import Cells, strips
+from mpishard.ops.random.bits import Elements, strips
 from mpishard.ops.random.table import DISTRIBUTIONS, Distribution
-from mpishard.ops.rules.failures import guarded
-from mpishard.ops.rules.fetch import Fetch
-from mpishard.ops.rules.operands import Spec
-from mpishard.ops.rules.partition import Partition, partition
-from mpishard.ops.rules.prepared import Prepared, Routine
-from mpishard.ops.rules.rule import Rule, broadcast_dims
-from mpishard.ops.sequences import STRIP_CELLS
+from mpishard.ops.sharding.fetch import Fetch
+from mpishard.ops.sharding.partition import Partition, partition
+from mpishard.ops.sharding.rule import Rule, broadcast_dims
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 
@@ -41,14 +41,14 @@ class DrawPlan:
 
         def run(operands: tuple[Any, ...]) -> Block:
             out, key, call, *parameters = operands
-            cells = [fetch(each) for fetch, each in zip(fetches, parameters)]
+            elements = [fetch(each) for fetch, each in zip(fetches, parameters)]
             # Plain parameters are checked whole, so the ranks need not ask each other.
-            checked = parameters if not sharded else cells if out.local.size else None
+            checked = parameters if not sharded else elements if out.local.size else None
             guarded(place, sharded, lambda: checked and self.distribution.check(*checked))
             out.before_write()
             if out.local.size:
                 with np.errstate(all="ignore"):
-                    self._fill(out, np.append(key, call).astype("<u8").tobytes(), cells)
+                    self._fill(out, np.append(key, call).astype("<u8").tobytes(), elements)
             block: Block = out
             return block
 
@@ -61,12 +61,12 @@ class DrawPlan:
             xp.broadcast_to(each, local.shape) if each.ndim else each
             for each in map(xp.asarray, parameters)
         ]
-        for index, counters in strips(xp, box, shape, STRIP_CELLS[out.place.device]):
+        for index, counters in strips(xp, box, shape, STRIP_ELEMENTS[out.place.device]):
             values = [each[index].ravel() if each.ndim else each for each in spread]
             if not exact:
                 values = [each.astype(np.float64, copy=False) for each in values]
             strip = local[index]
-            strip[...] = sample(Cells(xp, counters, name), *values).reshape(strip.shape)
+            strip[...] = sample(Elements(xp, counters, name), *values).reshape(strip.shape)
 
 
 def _plan(out: ArraySpec, key: Spec, call: Spec, *parameters: Spec, distribution: str) -> DrawPlan:

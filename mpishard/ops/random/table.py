@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from mpishard.executor.buffers import Array
+from mpishard.executor.memory.buffers import Array
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Distribution(NamedTuple):
     sample: Callable[..., Array]
-    """Takes `Cells`, and parameters that have no dimensions or one value for each cell."""
+    """Takes `Elements`, and parameters that have no dimensions or one value for each element."""
     faults: Mapping[str, Callable[..., Any]]
     """What may be wrong with the parameters. Each test names those that it needs."""
     exact: bool

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.creation import shard
-from mpishard.arrays.staging import refuse_under_jit
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.creation import shard
+from mpishard.arrays.core.staging import refuse_under_jit
 from mpishard.errors import whole_number
-from mpishard.executor import signals
 from mpishard.executor.client import client
 from mpishard.executor.context import current, place_of, placed
+from mpishard.launch import signals
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding, default_sharding
-from mpishard.ops.door import bind
+from mpishard.ops.core.bind import bind
 from mpishard.storage.checkpoints import primitives
 from mpishard.storage.checkpoints.decoding import Decoder, leaves, on_host
 from mpishard.storage.checkpoints.encoding import Encoded

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.array import ShardedArray
-from mpishard.arrays.creation import shard
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.creation import shard
 from mpishard.arrays.random.generator import Generator
 from mpishard.errors import ShardingError, listing
 from mpishard.executor.context import place_of, placed
@@ -93,8 +93,8 @@ class Decoder:
             return self._sharded(fields, Sharding(everybody(self._gpus))).local
         if "file" in fields:
             return self._sharded(fields, default_sharding(on_host(self._mesh), shape)).gather()
-        cells = np.ndarray(shape, dtype, bytearray(b64decode(fields["base64"])))
-        return cells[()] if tag == "scalar" else cells
+        elements = np.ndarray(shape, dtype, bytearray(b64decode(fields["base64"])))
+        return elements[()] if tag == "scalar" else elements
 
     def _sharded(self, fields: dict[str, Any], sharding: Sharding) -> ShardedArray:
         if "file" in fields:

@@ -16,9 +16,9 @@ import numpy as np
 from numpy.lib.format import dtype_to_descr
 from numpy.typing import NDArray
 
-from mpishard.arrays.array import ShardedArray
+from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.random.generator import Generator
-from mpishard.executor.buffers import to_host
+from mpishard.executor.memory.buffers import to_host
 from mpishard.planner.printing import array_text
 
 MAX_DEPTH = 64
@@ -96,7 +96,7 @@ class Encoded:
         if dtype.hasobject:
             return self._refuse(
                 where,
-                f"its cells, of dtype {dtype}, are pointers to objects.\n"
+                f"its elements, of dtype {dtype}, are pointers to objects.\n"
                 "Convert it to a dtype of fixed size, as in a.astype('U20'), or to a list.",
             )
         try:
@@ -138,17 +138,17 @@ def _simple(value: Any) -> Any:
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:
     """In C order, and with zeros for padding, in which equal values may differ."""
-    cells = np.ascontiguousarray(array).reshape(-1)
-    if not cells.nbytes:
+    elements = np.ascontiguousarray(array).reshape(-1)
+    if not elements.nbytes:
         return memoryview(b"")
-    data = cells.view(np.uint8)
-    if cells.dtype.names or cells.dtype.char in "gG":
-        data = data.reshape(cells.size, -1) * _significant(cells.dtype)
+    data = elements.view(np.uint8)
+    if elements.dtype.names or elements.dtype.char in "gG":
+        data = data.reshape(elements.size, -1) * _significant(elements.dtype)
     return data.reshape(-1).data
 
 
 def _significant(dtype: np.dtype[Any]) -> NDArray[np.bool_]:
-    """Which bytes of a cell are part of its value."""
+    """Which bytes of an element are part of its value."""
     mask = np.full(dtype.itemsize, not dtype.names)
     if dtype.subdtype:
         return np.resize(_significant(dtype.base), dtype.itemsize)

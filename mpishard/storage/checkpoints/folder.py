@@ -13,7 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mpishard.executor.atomic import sync
+from mpishard.executor.protocols.atomic import sync
 
 _UNFINISHED = ".part"
 _SAVE = re.compile(r"step-([0-9]+)\.save-([0-9]+)(\.part)?")

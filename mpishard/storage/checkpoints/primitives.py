@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from mpishard.errors import MismatchError, listing, who_has_what
-from mpishard.executor import signals
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import place_of
+from mpishard.launch import signals
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.door import Primitive, primitive
+from mpishard.ops.core.bind import Primitive, primitive
 from mpishard.storage.checkpoints import folder, manifest
 
 Facts = tuple[tuple[str, str], ...]

@@ -1,0 +1,1 @@
+"""`ShardedArray`, and what all functions on it are written with."""

@@ -1,0 +1,258 @@
+"""The array that users hold."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from mpishard.arrays.core.aliases import Alias, Memory, c_strides
+from mpishard.arrays.core.protocols import NumPyProtocols
+from mpishard.arrays.core.staging import is_tracing
+from mpishard.errors import ShardingError
+from mpishard.executor.client import client, refuse_in_client
+from mpishard.executor.memory.buffers import as_array
+from mpishard.executor.runner import Exchange
+from mpishard.layout.box import Shape, slices_of
+from mpishard.layout.mesh import Mesh, describe
+from mpishard.layout.sharding import Sharding
+from mpishard.layout.splits import is_replicated
+from mpishard.ops.comm.halo import accumulate_halo_p, start_halo_p, update_halo_p
+from mpishard.ops.comm.movement import gather_p, replica, reshard_p
+from mpishard.ops.core.bind import bind
+from mpishard.ops.core.block import Block, check_complete
+from mpishard.ops.core.operands import RunTimeNumber
+from mpishard.planner.boundary import Boundary
+from mpishard.planner.planning import checked_scratch
+from mpishard.planner.printing import array_text, sharding_text
+from mpishard.planner.units import size_text
+
+
+class ShardedArray(NumPyProtocols):
+    """An array of which each rank holds one block. Made by `shard`, `load`, `zeros` and others.
+
+    Its attributes and its `repr` never communicate, so one rank may use them alone. Its methods
+    are called by all ranks of the mesh's communicator.
+    """
+
+    __slots__ = ("__weakref__", "_alias", "_value")
+
+    def __init__(self, value: Block, alias: Alias | None = None) -> None:
+        self._value = value
+        """The interpreter's. A view's shares its elements with the array's."""
+        self._alias = alias
+        """None for as long as the array has had no view, which keeps small operations fast."""
+
+    @property
+    def _base(self) -> Block:
+        """The value, for reading its elements."""
+        if self._alias is not None:
+            memory = self._value.memory = self._alias.memory
+            memory.check_current()
+        return self._value
+
+    def _writable(self) -> Block:
+        """The value, for writing its elements. Once that is done, call `_record_write`."""
+        check_complete(self._value.spec)
+        if self._alias is not None and not self._alias.writeable:
+            raise ValueError(
+                "assignment destination is read-only: it is a broadcast, a diagonal, a window or a "
+                "view of a partial array.\nWrite to a copy, or to the array that it was made from."
+            )
+        return self._base
+
+    def _record_write(self) -> None:
+        if self._alias is not None:
+            self._alias.memory.record_write()
+
+    def _aliased(self) -> Alias:
+        if self._alias is None:
+            spec = self._value.spec
+            memory = self._value.memory = Memory(regular=not spec.layout.has_halo)
+            self._alias = Alias(memory, c_strides(spec.shape, spec.dtype.itemsize))
+        return self._alias
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the whole array."""
+        return self._value.spec.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
+        return self._value.spec.dtype
+
+    @property
+    def ndim(self) -> int:
+        """The number of dimensions."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements in the whole array."""
+        return prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        """The bytes of one element."""
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of the whole array, without replicas and ghost cells."""
+        return self.size * self.dtype.itemsize
+
+    @property
+    def sharding(self) -> Sharding:
+        """How it is split."""
+        return self._value.spec.sharding
+
+    @property
+    def mesh(self) -> Mesh:
+        """The mesh that it is split over."""
+        return self.sharding.mesh
+
+    @property
+    def index(self) -> tuple[slice, ...]:
+        """Where this rank's block lies in the whole array."""
+        refuse_in_client(".index", self._value.place.context)
+        return slices_of(self._value.layout.box(self._value.place.rank))
+
+    @property
+    def local(self) -> NDArray[Any]:
+        """This rank's block: a writable NumPy or CuPy view."""
+        return self._base.local.view()
+
+    @local.setter
+    def local(self, values: Any) -> None:
+        self._assign(self._base.local, values)
+
+    @property
+    def padded(self) -> NDArray[Any]:
+        """This rank's block with its ghost cells: a writable view."""
+        return self._base.padded.view()
+
+    @padded.setter
+    def padded(self, values: Any) -> None:
+        self._assign(self._base.padded, values)
+
+    def _assign(self, view: NDArray[Any], values: Any) -> None:
+        """Makes `x.local += 1` work: Python assigns the updated view back."""
+        view[...] = (
+            values if np.isscalar(values) else self._value.place.buffers.adopt(as_array(values))
+        )
+
+    def reshard(
+        self, sharding: Sharding, *, out: ShardedArray | None = None, max_scratch: int | None = None
+    ) -> ShardedArray:
+        """A copy with another sharding, written to `out` if that is given.
+
+        `max_scratch` bounds the bytes that a rank uses beyond the source and the result.
+        """
+        limit = None if max_scratch is None else checked_scratch(max_scratch)
+        if out is None:
+            return ShardedArray(bind(reshard_p, self._base, sharding=sharding, max_scratch=limit))
+        if not isinstance(out, ShardedArray):
+            raise ShardingError(
+                f"out= must be a sharded array, but is of type {type(out).__name__}.\n"
+                "Make it with ms.empty(x.shape, x.dtype, sharding=target), or leave it out."
+            )
+        if out._alias is None and self._alias is None:
+            bind(reshard_p, self._value, out._value, sharding=sharding, max_scratch=limit)
+        else:
+            target = out._base if out.sharding.partial else out._writable()
+            bind(reshard_p, self._base, target, sharding=sharding, max_scratch=limit)
+            out._record_write()
+        return out
+
+    def gather(self, root: int | None = None) -> NDArray[Any] | None:
+        """The whole array as NumPy: on every rank, or on `root` alone and None elsewhere."""
+        whole: NDArray[Any] | None = bind(gather_p, self._base, root=root)
+        return whole
+
+    def update_halo(self, boundary: Boundary = None, value: Any = 0) -> None:
+        """Fill the ghost cells, so that `padded` is this rank's window of `numpy.pad(whole)`.
+
+        `boundary` is "wrap", "edge", "reflect", "symmetric" or "constant" (with `value`), or one of
+        them for each dimension. None leaves the ghost cells outside the array alone.
+        """
+        if isinstance(value, ShardedArray | RunTimeNumber) and is_tracing():
+            given = value._base if isinstance(value, ShardedArray) else value.as_operand()
+            bind(update_halo_p, self._base, given, boundary=boundary)
+        else:
+            bind(update_halo_p, self._base, boundary=boundary, value=value)
+
+    def start_halo(self, boundary: Boundary = None, value: Any = 0) -> Exchange:
+        """Begin `update_halo` and return at once. Call `.wait()` on the result to finish it.
+
+        The ghost cells get the values that the array has now, so `local` may be read and written
+        in the meantime.
+        """
+        if is_tracing() or client():
+            self.update_halo(boundary, value)
+            return Exchange(None)
+        exchange: Exchange = bind(start_halo_p, self._base, boundary=boundary, value=value)
+        return exchange
+
+    def accumulate_halo(self, boundary: Boundary = None) -> None:
+        """The adjoint of `update_halo`: add each ghost cell to the element that it shows, and zero it."""
+        bind(accumulate_halo_p, self._base, boundary=boundary)
+        self._record_write()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if not is_replicated(self._value.spec):
+            raise TypeError(
+                f"this array is split by {self.sharding!r}, so no rank has all of it to give to "
+                "NumPy.\nCall x.gather() on all ranks for the whole array, or use x.local for this "
+                "rank's block. To stay sharded, write ms.array, ms.asarray, ms.r_, ms.c_ or "
+                "ms.vectorize for NumPy's, or add like=x; for a list, np.stack([x, y]); and for "
+                "plain[x] or plain[...] = x, make that array with ms.asarray(plain)."
+            )
+        return np.array(replica(self._base).view(), dtype, copy=copy)
+
+    def __copy__(self, memo: object = None) -> ShardedArray:
+        duplicate = self.reshard(self.sharding)
+        if self._value.layout.has_halo and not client():
+            duplicate.padded = self.padded
+        return duplicate
+
+    __deepcopy__ = __copy__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a sharded array cannot be pickled, since this rank has only its own block.\n"
+            "Write it with ms.save, or pickle x.gather() or x.local."
+        )
+
+    def _repr_html_(self) -> str:
+        from mpishard.layout.pictures.html import html
+
+        return html(self.sharding, self.shape)
+
+    def __str__(self) -> str:
+        """The values where this rank has them all; it never communicates."""
+        return str(replica(self._base)) if is_replicated(self._value.spec) else repr(self)
+
+    def __format__(self, spec: str) -> str:
+        return (
+            format(self.item(), spec) if spec and not self.shape else object.__format__(self, spec)
+        )
+
+    def __repr__(self) -> str:
+        whole = (
+            f"{array_text(self.shape, self.dtype)} on {describe(self.mesh)}: "
+            f"{sharding_text(self.sharding, self.ndim)}"
+        )
+        if type(self._value) is not Block:
+            return f"<ShardedArray {whole}; {self._value!r}>"
+        place, block = self._value.place, self._value.local
+        elements = ", ".join(f"{elements.start}:{elements.stop}" for elements in self.index)
+        holds = f"[{elements}], {size_text(block.nbytes)}" if block.size else "nothing"
+        return f"<ShardedArray {whole}; rank {place.rank} holds {holds} on {place.device}>"

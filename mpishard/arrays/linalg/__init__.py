@@ -1,0 +1,1 @@
+"""Contractions and factorisations of whole arrays."""

@@ -1,0 +1,126 @@
+"""Views that reorder, reverse, add or drop dimensions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from mpishard.arrays.core.arguments import axes_of, check_ndim
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import arraylike, scalar_if_0d
+from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.views import sliced, transposed
+
+
+@implements(np.transpose, np.permute_dims)
+def transpose(a: ShardedArray, axes: Any = None) -> ShardedArray:
+    if axes is None:
+        return transposed(a, range(a.ndim)[::-1])
+    if np.size(axes) != a.ndim:
+        raise ValueError("axes don't match array")
+    return transposed(a, normalize_axis_tuple(axes, a.ndim))
+
+
+@implements(np.ndarray.transpose)
+def transpose_method(a: ShardedArray, /, *axes: Any) -> ShardedArray:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
+def matrix_transpose(x: ShardedArray, /) -> ShardedArray:
+    check_ndim("matrix_transpose", x, 2)
+    return swapaxes(x, -1, -2)
+
+
+@implements(np.swapaxes)
+def swapaxes(a: ShardedArray, axis1: int, axis2: int) -> ShardedArray:
+    first, second = (normalize_axis_index(axis, a.ndim) for axis in (axis1, axis2))
+    order = list(range(a.ndim))
+    order[first], order[second] = second, first
+    return transposed(a, order)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: ShardedArray, source: Any, destination: Any) -> ShardedArray:
+    sources = normalize_axis_tuple(source, a.ndim, "source")
+    places = normalize_axis_tuple(destination, a.ndim, "destination")
+    if len(sources) != len(places):
+        raise ValueError(f"moveaxis got {len(sources)} sources, but {len(places)} destinations.")
+    moved = dict(zip(places, sources))
+    others = (dim for dim in range(a.ndim) if dim not in sources)
+    return transposed(a, [moved[dim] if dim in moved else next(others) for dim in range(a.ndim)])
+
+
+@implements(np.rollaxis)
+def rollaxis(a: ShardedArray, axis: int, start: int = 0) -> ShardedArray:
+    axis = normalize_axis_index(axis, a.ndim)
+    start = start if start == a.ndim else normalize_axis_index(start, a.ndim, "start")
+    return moveaxis(a, axis, start - (axis < start))
+
+
+@implements(np.expand_dims)
+def expand_dims(a: ShardedArray, axis: Any) -> ShardedArray:
+    axes = axis if isinstance(axis, tuple | list) else (axis,)
+    ndim = a.ndim + len(axes)
+    new, old = normalize_axis_tuple(axes, ndim), map(range, a.shape)
+    return sliced(a, tuple(None if dim in new else next(old) for dim in range(ndim)))
+
+
+@implements(np.squeeze)
+def squeeze(a: ShardedArray, axis: Any = None) -> ShardedArray:
+    np.broadcast_to(0, a.shape).squeeze(axis)  # NumPy refuses what cannot be dropped.
+    axes = range(a.ndim) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
+    index = (0 if n == 1 and dim in axes else range(n) for dim, n in enumerate(a.shape))
+    return sliced(a, tuple(index))
+
+
+@implements(np.atleast_1d)
+def atleast_1d(*arys: Any) -> Any:
+    return _with_new_axes(arys, {0: (0,)})
+
+
+@implements(np.atleast_2d)
+def atleast_2d(*arys: Any) -> Any:
+    return _with_new_axes(arys, {0: (0, 1), 1: (0,)})
+
+
+@implements(np.atleast_3d)
+def atleast_3d(*arys: Any) -> Any:
+    return _with_new_axes(arys, {0: (0, 1, 2), 1: (0, 2), 2: (2,)})
+
+
+@implements(np.flip)
+def flip(m: ShardedArray, axis: Any = None) -> Any:
+    axes = axes_of(m, axis)
+    index = (range(n)[:: -1 if dim in axes else 1] for dim, n in enumerate(m.shape))
+    return scalar_if_0d(sliced(m, tuple(index)))
+
+
+@implements(np.flipud)
+def flipud(m: ShardedArray) -> Any:
+    check_ndim("flipud", m, 1)
+    return flip(m, 0)
+
+
+@implements(np.fliplr)
+def fliplr(m: ShardedArray) -> Any:
+    check_ndim("fliplr", m, 2)
+    return flip(m, 1)
+
+
+@implements(np.rot90)
+def rot90(m: ShardedArray, k: int = 1, axes: Any = (0, 1)) -> Any:
+    if len(axes) != 2:
+        raise ValueError(f"rot90 turns in the plane of two axes, but got {axes}.")
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    turns = int(k) % 4
+    flipped = flip(m, [(), second, (first, second), first][turns])
+    return swapaxes(flipped, first, second) if turns % 2 else flipped
+
+
+def _with_new_axes(values: tuple[Any, ...], by_ndim: dict[int, tuple[int, ...]]) -> Any:
+    arrays = map(arraylike, values)
+    found = tuple(np.expand_dims(a, by_ndim[a.ndim]) if a.ndim in by_ndim else a for a in arrays)
+    return found[0] if len(found) == 1 else found

@@ -1,0 +1,84 @@
+"""matmul, and the other ufuncs that sum products along core dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from mpishard.arrays.core.arguments import one_element, unless_none
+from mpishard.arrays.core.calling import lifted
+from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.elementwise import delivered, in_memory_order
+from mpishard.arrays.core.views import sliced
+from mpishard.arrays.linalg.contraction import Term, conjugated, contract
+from mpishard.ops.linalg.contraction import Labels
+
+_CORES = {
+    "matmul": ("ik", "kj"),
+    "vecdot": ("k", "k"),
+    "matvec": ("ik", "k"),
+    "vecmat": ("k", "kj"),
+}
+"""Each sums over k."""
+
+
+def core_product(
+    ufunc: np.ufunc,
+    x1: Any,
+    x2: Any,
+    /,
+    out: tuple[Any, ...] = (None,),
+    *,
+    casting: str = "same_kind",
+    order: str = "K",
+    subok: bool = True,
+    **options: Any,
+) -> Any:
+    """`options` are dtype, signature, axes, axis and keepdims, which NumPy itself checks."""
+    a, b, *_ = lifted(x1, x2, *unless_none(*out))
+    sample = ufunc(one_element(a), one_element(b), casting=casting, **options)
+    cores = [core if x.ndim > 1 else "k" for x, core in zip((a, b), _CORES[ufunc.__name__])]
+    cores.append("".join(cores).replace("k", ""))
+    axes = options.get("axes") or [options.get("axis")] * 2
+    axes = [*axes, None][:3]
+    left, right = map(_labels, (a.ndim, b.ndim), cores, axes)
+    if (found := b.shape[right.index("k")]) != (wanted := a.shape[left.index("k")]):
+        raise ValueError(
+            f"{ufunc.__name__}: the shapes {a.shape} and {b.shape} do not fit: the dimension that "
+            f"is summed over has length {wanted} in the first, but {found} in the second."
+        )
+    keepdims = bool(options.get("keepdims"))
+    labels = _labels(sample.ndim - keepdims, cores[2], axes[2] if cores[2] else None)
+    a = conjugated(a) if ufunc.__name__ in ("vecdot", "vecmat") else a
+    result = contract([Term(a, left), Term(b, right)], labels, sample.dtype)
+    if keepdims:
+        index: list[range | None] = list(map(range, result.shape))
+        index.insert(_labels(sample.ndim, "k", options.get("axis", axes[2])).index("k"), None)
+        result = sliced(result, tuple(index))
+    return delivered(in_memory_order(result, order), out[0], casting)
+
+
+def _labels(ndim: int, core: str, axes: int | Sequence[int] | None) -> Labels:
+    """The core's letters at `axes`, or last. The others count from the end, as they broadcast."""
+    places = range(ndim - len(core), ndim) if axes is None else normalize_axis_tuple(axes, ndim)
+    letters, batch = dict(zip(places, core)), iter(range(len(core) - ndim, 0))
+    return tuple(letters.get(axis) or next(batch) for axis in range(ndim))
+
+
+for _name in _CORES:
+    if _ufunc := getattr(np, _name, None):
+        implements(_ufunc)(partial(core_product, _ufunc))
+
+
+@implements(np.linalg.matmul)
+def matmul(x1: Any, x2: Any, /) -> Any:
+    return np.matmul(x1, x2)
+
+
+@implements(np.linalg.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    return core_product(np.vecdot, x1, x2, axis=axis)

@@ -1,0 +1,126 @@
+"""`ufunc.reduce`, the functions that are little more than that, and the positions of extremes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mpishard.arrays.core.arguments import NOT_GIVEN, stand_in
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, scalar_if_0d, sharded
+from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.elementwise import cast, delivered, elementwise
+from mpishard.arrays.core.views import with_ndim
+from mpishard.arrays.reducing import reduced, settled
+from mpishard.ops.reduce.reductions import candidates_p, winner_p
+
+
+@implements(np.ufunc.reduce)
+def reduce(
+    ufunc: np.ufunc,
+    array: Any,
+    /,
+    axis: Any = 0,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NOT_GIVEN,
+    where: Any = True,
+) -> Any:
+    if out is None:
+        return scalar_if_0d(reduced(ufunc, array, axis, dtype, keepdims, initial, where))
+    (out,) = out if isinstance(out, tuple) else (out,)
+    array = sharded(array, out, where)
+    dtype = working_dtype(ufunc, array, dtype, out)
+    return delivered(reduced(ufunc, array, axis, dtype, keepdims, initial, where), out, "unsafe")
+
+
+def working_dtype(ufunc: np.ufunc, x: ShardedArray, dtype: Any, out: Any) -> Any:
+    """Without `dtype`, NumPy works in one that holds both the operand and `out`."""
+    if dtype is not None or not hasattr(out, "dtype") or x.dtype.kind not in "biufc":
+        return dtype
+    return ufunc.resolve_dtypes((out.dtype, x.dtype, None), casting="unsafe", reduction=True)[0]
+
+
+def _total(ufunc: np.ufunc) -> Callable[..., Any]:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = NOT_GIVEN,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+    return total
+
+
+def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = NOT_GIVEN,
+        where: Any = True,
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    return extreme
+
+
+def _truth(ufunc: np.ufunc) -> Callable[..., Any]:
+    def truth(
+        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+    ) -> Any:
+        return reduce(ufunc, a, axis, bool, out, keepdims, where=where)
+
+    return truth
+
+
+implements(np.sum)(_total(np.add))
+implements(np.prod)(_total(np.multiply))
+implements(np.max, np.amax)(_extreme(np.maximum))
+implements(np.min, np.amin)(_extreme(np.minimum))
+implements(np.all)(_truth(np.logical_and))
+implements(np.any)(_truth(np.logical_or))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
+    a = sharded(a, out)
+    ends = (reduced(ufunc, a, axis, None, keepdims) for ufunc in (np.maximum, np.minimum))
+    return delivered(elementwise(np.subtract, *ends), out, "unsafe")
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) -> Any:
+    flags = cast(a, bool)
+    return reduce(np.add, flags, axis, np.intp, keepdims=keepdims)
+
+
+@implements(np.argmax)
+def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return _position(sharded(a, out), axis, out, keepdims, largest=True)
+
+
+@implements(np.argmin)
+def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
+    return _position(sharded(a, out), axis, out, keepdims, largest=False)
+
+
+def _position(x: ShardedArray, axis: Any, out: Any, keepdims: Any, largest: bool) -> Any:
+    (np.argmax if largest else np.argmin)(stand_in(x), axis)  # Raises as it would for the array.
+    if hasattr(out, "dtype") and not np.can_cast(out.dtype, np.intp):
+        raise TypeError(f"out= must have an integer dtype that fits intp, but has {out.dtype}.")
+    keepdims = keepdims is not NOT_GIVEN and bool(keepdims) and x.ndim > 0
+    x = with_ndim(x, 1)
+    axes = tuple(range(x.ndim)) if axis is None else (normalize_axis_index(axis, x.ndim),)
+    candidates = apply(candidates_p, x, axes=axes, largest=largest)
+    found = apply(winner_p, *candidates, axes=axes, largest=largest, keepdims=keepdims)
+    return delivered(settled(found, x, axes, keepdims), out, "unsafe")

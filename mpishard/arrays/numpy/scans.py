@@ -1,0 +1,112 @@
+"""Running sums and products, `ufunc.accumulate`, `ufunc.reduceat` and `unwrap`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from mpishard.arrays.core.arguments import stand_in, zero_element
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, arraylike, sharded
+from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.elementwise import cast, delivered, elementwise, update
+from mpishard.arrays.core.views import along, neighbours, with_ndim
+from mpishard.arrays.numpy.reductions import working_dtype
+from mpishard.ops.reduce.scans import scan_p, segments_p
+
+
+@implements(np.ufunc.accumulate)
+def accumulate(
+    ufunc: np.ufunc, array: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    (out,) = out if isinstance(out, tuple) else (out,)
+    x = sharded(array, out)
+    ufunc.accumulate(np.empty((0,) * x.ndim, x.dtype), axis, dtype)  # Raises as for the array.
+    return delivered(apply(scan_p, x, **_parameters(ufunc, x, axis, dtype, out)), out, "unsafe")
+
+
+@implements(np.ufunc.reduceat)
+def reduceat(
+    ufunc: np.ufunc, array: Any, indices: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    (out,) = out if isinstance(out, tuple) else (out,)
+    x = sharded(array, indices, out)
+    starts = arraylike(indices) if hasattr(indices, "dtype") else np.array(indices, np.intp)
+    ufunc.reduceat(
+        stand_in(x), np.zeros([min(n, 1) for n in starts.shape], starts.dtype), axis, dtype
+    )
+    found = apply(segments_p, x, starts, **_parameters(ufunc, x, axis, dtype, out))
+    return delivered(found, out, "unsafe")
+
+
+def _parameters(
+    ufunc: np.ufunc, x: ShardedArray, axis: Any, dtype: Any, out: Any
+) -> dict[str, Any]:
+    (axis,) = normalize_axis_tuple(axis or 0, x.ndim)
+    dtype = working_dtype(ufunc, x, dtype, out)
+    return {"ufunc": ufunc, "axis": axis, "dtype": None if dtype is None else np.dtype(dtype)}
+
+
+def _running(ufunc: np.ufunc) -> Callable[..., Any]:
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        x = with_ndim(sharded(a, out), 1)
+        flat = np.ravel(x) if axis is None and x.ndim > 1 else x
+        return accumulate(ufunc, flat, normalize_axis_index(axis or 0, flat.ndim), dtype, out)
+
+    return running
+
+
+def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
+    def cumulative(
+        x: Any,
+        /,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: bool = False,
+    ) -> Any:
+        x = with_ndim(sharded(x, out), 1)
+        if axis is None and x.ndim > 1:
+            raise ValueError(f"axis= is needed for an array with {x.ndim} dimensions.")
+        if not include_initial:
+            return accumulate(ufunc, x, axis, dtype, out)
+        found = accumulate(ufunc, x, axis, working_dtype(ufunc, x, dtype, out))
+        axis = normalize_axis_index(axis or 0, x.ndim)
+        widths = [(int(dim == axis), 0) for dim in range(x.ndim)]
+        return delivered(np.pad(found, widths, constant_values=ufunc.identity), out, "unsafe")
+
+    return cumulative
+
+
+implements(np.cumsum)(_running(np.add))
+implements(np.cumprod)(_running(np.multiply))
+if hasattr(np, "cumulative_sum"):
+    implements(np.cumulative_sum)(_cumulative(np.add))
+    implements(np.cumulative_prod)(_cumulative(np.multiply))
+
+
+@implements(np.unwrap)
+def unwrap(p: ShardedArray, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    dtype = np.unwrap(zero_element(p), axis=axis, period=period).dtype
+    axis = normalize_axis_index(axis, p.ndim)
+    later, earlier = neighbours(p, axis)
+    discont = period / 2 if discont is None else discont
+    jumps = elementwise(_correction, later, earlier, discont, period, whole=dtype.kind in "iu")
+    found = p.copy() if p.dtype == dtype else cast(p, dtype)
+    turns = accumulate(np.add, jumps, axis)
+    update(along(found, axis, slice(1, None)), np.add, later, turns, casting="unsafe")
+    return found
+
+
+def _correction(later: Any, earlier: Any, discont: Any, period: Any, whole: bool) -> Any:
+    """The multiple of the period that brings a step within half a period of zero."""
+    step = later != earlier if later.dtype == bool else later - earlier
+    half = period // 2 if whole else period / 2
+    shortest = (step + half) % period - half
+    # A step of just half a period keeps its sign.
+    tie = (shortest == -half) & (step > 0) & ((period % 2 == 0) | (not whole))
+    return np.where(abs(step) < discont, 0, np.where(tie, half, shortest) - step)

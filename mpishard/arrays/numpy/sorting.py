@@ -1,0 +1,123 @@
+"""Sorts and partitions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.calling import apply, lifted
+from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.elementwise import assign
+from mpishard.arrays.core.views import along, with_ndim
+from mpishard.ops.order.sorting import argsort_p, blocks_in_line_p, sort_p
+
+
+@implements(np.sort)
+def sort(
+    a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    np.sort(np.empty(0, a.dtype), kind=kind, order=order, stable=stable)
+    stable = bool(stable) or (kind is not None and kind[:1].lower() in ("s", "m", b"s", b"m"))
+    a, axis = _lanes(in_any_order(a) if axis is None and not stable else a, axis)
+    return apply(sort_p, a, axis=axis, stable=stable, fields=_fields(order))
+
+
+@implements(np.argsort)
+def argsort(
+    a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> Any:
+    np.argsort(np.empty(0, a.dtype), kind=kind, order=order, stable=stable)
+    a, axis = _lanes(with_ndim(a, 1), axis)
+    return apply(argsort_p, a, axis=axis, fields=_fields(order))
+
+
+@implements(np.partition)
+def partition(
+    a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Any:
+    a, axis = _lanes(in_any_order(a) if axis is None else a, axis)
+    kth = _checked_kth(a, kth, axis, kind, order)
+    return apply(sort_p, a, axis=axis, fields=_fields(order), kth=kth)
+
+
+@implements(np.argpartition)
+def argpartition(
+    a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> Any:
+    a, axis = _lanes(with_ndim(a, 1), axis)
+    kth = _checked_kth(a, kth, axis, kind, order)
+    return apply(argsort_p, a, axis=axis, fields=_fields(order), kth=kth)
+
+
+@implements(np.ndarray.sort)
+def sort_in_place(
+    a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+) -> None:
+    a._writable()
+    assign(a, sort(a, normalize_axis_index(axis, a.ndim), kind, order, stable=stable))
+
+
+@implements(np.ndarray.partition)
+def partition_in_place(
+    a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+) -> None:
+    a._writable()
+    assign(a, partition(a, kth, normalize_axis_index(axis, a.ndim), kind, order))
+
+
+@implements(np.sort_complex)
+def sort_complex(a: ShardedArray) -> Any:
+    return sort(a).astype(np.sort_complex(np.empty(0, a.dtype)).dtype, copy=False)
+
+
+@implements(np.lexsort)
+def lexsort(keys: Any, axis: Any = -1) -> Any:
+    if isinstance(keys, ShardedArray):
+        keys = [along(keys, 0, row) for row in range(len(keys))]
+    if not len(keys):
+        raise TypeError("lexsort needs at least one key, but was given none.")
+    columns: list[Any] = lifted(*keys)
+    first, *others = columns
+    if any(key.shape != first.shape for key in others):
+        raise ValueError(
+            f"the keys must have one shape, but have {[key.shape for key in columns]}."
+        )
+    if not first.ndim:
+        return np.lexsort([np.zeros(())], axis)
+    axis = normalize_axis_index(axis, first.ndim)
+    order = argsort(first, axis)
+    for key in others:  # Each stable sort leaves its ties as the keys before it have ordered them.
+        ordered: Any = np.take_along_axis(key, order, axis)
+        order = np.take_along_axis(order, argsort(ordered, axis), axis)
+    return order
+
+
+def in_any_order(a: ShardedArray) -> ShardedArray:
+    """All elements as a vector, each on the rank that has it now."""
+    in_rows = not any(a.sharding.axes[1:])  # Then ravel needs no copy.
+    line: ShardedArray = _lanes(a, None)[0] if in_rows else apply(blocks_in_line_p, a)
+    return line
+
+
+def _lanes(a: ShardedArray, axis: Any) -> tuple[Any, int]:
+    if axis is None:
+        return a if a.ndim == 1 else np.ravel(a), 0
+    return a, normalize_axis_index(axis, a.ndim)
+
+
+def _fields(order: Any) -> tuple[str, ...]:
+    if order is None:
+        return ()
+    return (order,) if isinstance(order, str) else tuple(order)
+
+
+def _checked_kth(a: ShardedArray, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ...]:
+    positions, length = np.asarray(kth), a.shape[axis]
+    np.partition(np.zeros(1, a.dtype), np.zeros_like(positions), kind=kind, order=order)
+    for position in (each := positions.astype(np.intp).ravel().tolist()):
+        if a.size and not -length <= position < length:
+            raise ValueError(f"kth={position} is out of bounds for an axis of length {length}.")
+    return tuple(each)

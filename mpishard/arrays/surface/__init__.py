@@ -1,9 +1,0 @@
-"""NumPy's functions, written once over the primitives. Importing a module registers its own."""
-
-from importlib import import_module
-from pkgutil import iter_modules
-
-from mpishard.arrays import makers  # noqa: F401  # Public too, so a package of their own.
-
-for _module in iter_modules(__path__):
-    import_module(f"{__name__}.{_module.name}")

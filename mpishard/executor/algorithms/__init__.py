@@ -1,0 +1,1 @@
+"""The ways to run a step: each cuts a rank's part into rounds of messages."""

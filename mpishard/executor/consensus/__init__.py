@@ -1,0 +1,1 @@
+"""How ranks agree on small values and errors, and compare their calls."""

@@ -1,0 +1,1 @@
+"""Profiles, traces, and what a rank can find out about its surroundings."""

@@ -1,0 +1,106 @@
+"""Blocks in GPU memory. All work is queued on CuPy's current stream."""
+
+from __future__ import annotations
+
+from math import prod
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from mpishard.errors import ShardingError
+from mpishard.executor.memory.buffers import Array, Buffers, Pairs
+from mpishard.executor.memory.gpus import load_cupy
+from mpishard.executor.transport.interface import Bytes
+from mpishard.layout.box import Shape
+
+
+class CudaBuffers(Buffers):
+    """For a CUDA-aware MPI: the scratch is on the GPU too, and no data visits the host."""
+
+    device = "cuda"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.xp: ModuleType = load_cupy()
+        self._staged: Buffers | None = None
+
+    def check(self, dtype: np.dtype[Any]) -> None:
+        if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
+            raise ShardingError(
+                f"a GPU cannot hold dtype {dtype}: CuPy has only booleans, and numbers in the "
+                "machine's byte order.\nConvert the array with astype, or keep it on a 'cpu' mesh."
+            )
+
+    def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
+        block: Array = self.xp.empty(shape, dtype)  # CuPy has a pool of its own.
+        return block
+
+    def address(self, array: Array) -> int:
+        return int(array.data.ptr)  # type: ignore[attr-defined]
+
+    def adopt(self, array: Any) -> Array:
+        self.check(array.dtype)
+        adopted: Array = self.xp.asarray(array, blocking=True)  # The host memory may be reused.
+        return adopted
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        return bool(self.xp.may_share_memory(a, b))
+
+    def fft(self, kind: str, x: Array, n: int, axis: int, norm: str, overwrite: bool) -> Array:
+        from cupyx.scipy import fft
+
+        if kind == "irfft" and x.dtype.kind == "c":
+            # NumPy ignores the imaginary parts of the first and the Nyquist term; cuFFT may not.
+            x, overwrite = x if overwrite else x.copy(), True
+            x.imag[(*[slice(None)] * axis, slice(0, n // 2 + 1, n if n % 2 else n // 2))] = 0
+        found: Array = getattr(fft, kind)(x, n, axis, norm, overwrite_x=overwrite)
+        return found
+
+    def synchronize(self) -> None:
+        self.xp.cuda.get_current_stream().synchronize()
+
+    def through_host(self) -> Buffers:
+        if self._staged is None:
+            self._staged = StagedCudaBuffers()
+            self._staged.scratch_users = self.scratch_users
+        return self._staged
+
+    def allocate(self, size: int) -> Bytes:
+        scratch: Bytes = self.xp.empty(size, np.uint8)
+        return scratch
+
+    def wire(self, shape: Shape, dtype: np.dtype[Any], scratch: Bytes, offset: int) -> Array:
+        return scratch[offset : offset + prod(shape) * dtype.itemsize].view(dtype).reshape(shape)
+
+
+class StagedCudaBuffers(CudaBuffers):
+    """For any other MPI: chunks are packed on the GPU, and pass through pinned host memory."""
+
+    def expose(self, view: Array) -> None:
+        return None
+
+    def pack(self, pairs: Pairs) -> None:
+        for view, wire in pairs:
+            view.get(out=wire, blocking=False)  # type: ignore[attr-defined]
+
+    def unpack(self, pairs: Pairs) -> None:
+        for wire, view in pairs:
+            if view.flags.c_contiguous:
+                view.set(wire)  # type: ignore[attr-defined]
+            else:
+                view[...] = self.fetch(wire)
+
+    def fetch(self, wire: Array) -> Array:
+        fetched = self.xp.empty(wire.shape, wire.dtype)
+        fetched.set(wire)
+        return fetched  # type: ignore[no-any-return]
+
+    def through_host(self) -> Buffers:
+        return self
+
+    def allocate(self, size: int) -> Bytes:
+        import cupyx
+
+        pinned: Bytes = cupyx.empty_pinned(size, np.uint8)  # From CuPy's pool of pinned memory.
+        return pinned

@@ -1,0 +1,1 @@
+"""The graph, and what can be read off it."""

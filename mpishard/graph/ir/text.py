@@ -1,0 +1,172 @@
+"""Graphs as text, for people."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from mpishard.graph.ir.aliasing import written
+from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.ir.traffic import RunTimeExchange, Step, subgraphs
+from mpishard.layout.mesh import Mesh, describe
+from mpishard.layout.sharding import Sharding
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.operands import Spec
+from mpishard.ops.fourier.stages import Stage
+from mpishard.ops.loops.loop import Loop
+from mpishard.ops.loops.plan import Access
+from mpishard.planner.printing import array_text, sharding_text, step_text
+from mpishard.planner.units import size_text
+
+_INDENT = "    "
+_LONGEST = 60
+"""Of a parameter, or of a part of a formula, in characters."""
+_HIDDEN = {"spec", "sharding", "shardings", "splits", "results", "writes", "shares", "observable"}
+_HIDDEN |= {"loop", "space", "reads", "stores", "aliased"}
+"""Parameters that the results or the formula show, or that only the passes care about."""
+_INFIX: dict[Any, str] = {
+    np.add: "+",
+    np.subtract: "-",
+    np.multiply: "*",
+    np.divide: "/",
+    np.floor_divide: "//",
+    np.remainder: "%",
+    np.power: "**",
+    np.less: "<",
+    np.less_equal: "<=",
+    np.greater: ">",
+    np.greater_equal: ">=",
+    np.equal: "==",
+    np.not_equal: "!=",
+    np.bitwise_and: "&",
+    np.bitwise_or: "|",
+    np.bitwise_xor: "^",
+}
+
+
+class Printer:
+    """Numbers values as they first appear. A mesh is named only where it is not `mesh`."""
+
+    def __init__(self, mesh: Mesh | None, steps: Mapping[Instruction, Sequence[Step]]) -> None:
+        self._mesh, self._steps = mesh, steps
+        self._names: dict[Value, str] = {}
+        self._numbers = count()
+
+    def lines(self, graph: Graph) -> Iterator[str]:
+        for value in graph.inputs:
+            yield f"{self._defined(value)} = input"
+        used = {value for each in graph.instructions for value in each.operands}
+        for value, constant in graph.constants.items():
+            if not value.spec.shape:
+                self._names[value] = _short(str(constant))
+            elif value in used or value in graph.outputs:
+                yield f"{self._defined(value)} = constant"
+        for each in graph.instructions:
+            yield self._instruction(each)
+            yield from (_INDENT + line for line in self._details(each))
+        yield f"return {', '.join(map(self._name, graph.outputs))}".rstrip()
+
+    def _instruction(self, each: Instruction) -> str:
+        arguments = list(map(self._name, each.operands))
+        for name, value in each.parameters.items():
+            hidden = name in _HIDDEN or name in dict(subgraphs(each))
+            unset = value is None or value is False or (type(value) is tuple and not value)
+            if not (hidden or unset):
+                arguments.append(f"{name}={_short(_parameter(value))}")
+        text = f"{each.primitive.name}({', '.join(arguments)})"
+        if each.results:
+            text = f"{', '.join(map(self._defined, each.results))} = {text}"
+        if (space := each.parameters.get("space")) is not None:
+            text += f" over {_parameter(space.shape)}"
+        if targets := written(each):
+            text += f" writes {', '.join(map(self._name, targets))}"
+        return text
+
+    def _details(self, each: Instruction) -> Iterator[str]:
+        yield from map(_step, self._steps[each])
+        if (loop := each.parameters.get("loop")) is not None:
+            new = map(self._name, each.results)
+            inputs = [self._element(each, access) for access in each.parameters["reads"]]
+            outputs = [
+                self._element(each, at) if at else next(new) for at in each.parameters["stores"]
+            ]
+            yield from formula(loop, inputs, outputs)
+        for name, graph in subgraphs(each):
+            yield f"{name}:"
+            yield from (_INDENT + line for line in self.lines(graph))
+
+    def _element(self, each: Instruction, access: Access) -> str:
+        """`%0[+1,+2]` is that far from the loop's own element."""
+        name, shift = self._name(each.operands[access[0]]), access[1] or ()
+        return f"{name}[{','.join(f'{by:+}' for by in shift)}]" if any(shift) else name
+
+    def _name(self, value: Value) -> str:
+        if value not in self._names:
+            self._names[value] = f"%{next(self._numbers)}"
+        return self._names[value]
+
+    def _defined(self, value: Value) -> str:
+        return f"{self._name(value)}: {spec_text(value.spec, self._mesh)}"
+
+
+def spec_text(spec: Spec, usual: Mesh | None = None) -> str:
+    if not isinstance(spec, ArraySpec):
+        return spec.weak.__name__ if spec.weak else f"{array_text(spec.shape, spec.dtype)} plain"
+    text = f"{array_text(spec.shape, spec.dtype)} {sharding_text(spec.sharding, len(spec.shape))}"
+    mesh = spec.sharding.mesh
+    return text if mesh == usual else f"{text} on {describe(mesh)}"
+
+
+def formula(loop: Loop, inputs: list[str], outputs: list[str]) -> Iterator[str]:
+    """A part gets a line of its own if it is long, or used more than once."""
+    uses = Counter(number for node in loop.nodes for number in node.operands)
+    uses.update(each.source for each in loop.outputs)
+    bare, enclosed, named = list(inputs), list(inputs), 0
+    for function, operands, _, options in loop.nodes:
+        if infix := function in _INFIX and not options:
+            text = f" {_INFIX[function]} ".join(enclosed[number] for number in operands)
+        else:
+            arguments = [bare[number] for number in operands]
+            arguments += (f"{name}={_parameter(value)}" for name, value in options)
+            text = f"{_parameter(function)}({', '.join(arguments)})"
+        if uses[len(bare)] > 1 or len(text) > _LONGEST:
+            yield f"t{named} = {text}"
+            text, infix, named = f"t{named}", False, named + 1
+        bare.append(text)
+        enclosed.append(f"({text})" if infix else text)
+    for name, each in zip(outputs, loop.outputs):
+        text = bare[each.source]
+        if each.reduction is not None:
+            text = f"{each.reduction.__name__}.reduce({text}, axes={_parameter(each.axes)})"
+        yield f"{name} = {text}"
+
+
+def _step(step: Step) -> str:
+    if isinstance(step, RunTimeExchange):
+        guess = size_text(step.block_bytes)
+        return f"exchange   known only at run time; costed as {guess} into each rank"
+    return step_text(step)
+
+
+def _parameter(value: Any) -> str:
+    if isinstance(value, range):
+        stop = value.stop if value.stop >= 0 else ""
+        return f"{value.start}:{stop}" + (f":{value.step}" if value.step != 1 else "")
+    if isinstance(value, Sharding):
+        return sharding_text(value, len(value.axes))
+    if isinstance(value, Stage):
+        return " ".join(f"{each.kind}({each.axis})" for each in value.passes) or "move"
+    if isinstance(value, tuple | list):
+        return f"[{', '.join(map(_parameter, value))}]"
+    if callable(value):
+        return str(getattr(value, "__name__", type(value).__name__)).lstrip("_")
+    return str(value)
+
+
+def _short(text: str) -> str:
+    text = " ".join(text.split())
+    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."

@@ -1,0 +1,1 @@
+"""The public face of this floor: `jit` and `Program`."""

@@ -1,0 +1,111 @@
+"""Programs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from mpishard.executor.context import Place
+from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.ir.text import Printer
+from mpishard.graph.ir.traffic import Step, all_instructions, steps_of, total_cost
+from mpishard.graph.passes import compiled
+from mpishard.graph.serialization.interface import Interface
+from mpishard.layout.mesh import describe
+from mpishard.layout.spec import ArraySpec
+from mpishard.planner.cost import Cost, Network
+from mpishard.planner.printing import cost_text
+from mpishard.planner.units import counted
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is saved of a program."""
+
+    name: str
+    graph: Graph
+    """As it was traced."""
+    interface: Interface
+    place: Place
+    unsaveable: str | None = None
+
+
+class Program:
+    """A compiled function, for one set of shapes, dtypes and shardings. Made by `jit(f).lower`.
+
+    It prints as its instructions, and is called as the function was, with arguments like those
+    that it was lowered for. The body of a loop and each branch of a `cond` count once in
+    `collectives`, `kernels` and `cost`.
+    """
+
+    def __init__(self, source: Source, call: Callable[..., Any]) -> None:
+        self._source, self._call = source, call
+        self._graph = compiled(_copied(source.graph))
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._call(arguments, keywords)
+
+    @property
+    def collectives(self) -> tuple[Step, ...]:
+        """The steps that communicate, in order. Each has an `op`, the name of what it does."""
+        return tuple(step for steps in self._steps.values() for step in steps)
+
+    @property
+    def kernels(self) -> tuple[Instruction, ...]:
+        """The fused loops."""
+        return tuple(e for e in all_instructions(self._graph) if e.primitive.name == "fused")
+
+    @cached_property
+    def cost(self) -> Cost:
+        """The bytes, messages, scratch memory and time that its collectives take."""
+        return total_cost(self.collectives, Network())
+
+    def to_json(self) -> str:
+        """The program as versioned JSON, which every later release reads."""
+        from mpishard.graph.serialization.programs import dumps
+
+        return dumps(self._source)
+
+    @staticmethod
+    def from_json(text: str | bytes) -> Program:
+        """The program that `to_json` wrote, checked and compiled. This needs no MPI."""
+        from mpishard.graph.serialization.programs import loads
+
+        return loads(text)
+
+    def __repr__(self) -> str:
+        graph = self._graph
+        specs = (value.spec for value in graph.values())
+        mesh = next((spec.sharding.mesh for spec in specs if isinstance(spec, ArraySpec)), None)
+        title = f"program {self._source.name}" + (f" on {describe(mesh)}" if mesh else "")
+        lines = (f"  {line}" for line in Printer(mesh, self._steps).lines(graph))
+        counts = counted(len(self.kernels), "kernel"), counted(len(self.collectives), "collective")
+        return "\n".join([title, *lines, f"{', '.join(counts)}; {cost_text(self.cost, Network())}"])
+
+    @cached_property
+    def _steps(self) -> dict[Instruction, list[Step]]:
+        return {each: steps_of(each) for each in all_instructions(self._graph)}
+
+
+def _copied(graph: Graph) -> Graph:
+    """For the passes, which may change what they are given."""
+    new = {v: Value(v.spec) for v in graph.values()}
+
+    def renamed(values: Any) -> tuple[Value, ...]:
+        return tuple(new[value] for value in values)
+
+    def instruction(each: Instruction) -> Instruction:
+        given = {k: _copied(v) if isinstance(v, Graph) else v for k, v in each.parameters.items()}
+        operands, results = renamed(each.operands), renamed(each.results)
+        return replace(each, operands=operands, parameters=given, results=results)
+
+    return replace(
+        graph,
+        inputs=list(renamed(graph.inputs)),
+        constants={new[value]: constant for value, constant in graph.constants.items()},
+        instructions=list(map(instruction, graph.instructions)),
+        outputs=list(renamed(graph.outputs)),
+        overlaps=list(map(renamed, graph.overlaps)),
+    )

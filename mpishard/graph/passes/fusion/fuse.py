@@ -1,0 +1,233 @@
+"""Makes single loops of elementwise chains, stencils, updates and reductions.
+
+An elementwise result is put off, as an expression, until something needs it in memory. Updates and
+reductions join the open loop if they can. Every expression speaks of memory as it is before that
+loop runs, so closing the loop first stores those whose inputs it overwrites.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from mpishard.graph.ir.aliasing import AliasAnalysis, is_view
+from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.passes.fusion.building import Draft, Sink, Slices, lies_along
+from mpishard.graph.passes.fusion.expressions import (
+    Expression,
+    is_elementwise,
+    is_local_reduction,
+    roll_of,
+    updated,
+    walk,
+)
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.operands import Spec
+
+# These bound the time to compile a kernel, and keep this pass in proportion to the graph.
+_LONGEST_EXPRESSION = 128
+_LONGEST_LOOP = 256
+_MOST_SINKS = 8
+_MOST_PUT_OFF = 32
+
+_MOST_RECOMPUTED = 4
+"""In simple operations and arrays read. More is dearer than storing a value and reading it back."""
+
+
+def fuse(graph: Graph) -> Graph:
+    fuser = _Fuser(graph)
+    for position, each in enumerate(graph.instructions):
+        fuser.take(position, each)
+    fuser.store(graph.outputs)
+    fuser.close()
+    graph.instructions = _without_idle_slices(fuser.done, graph.outputs)
+    return graph
+
+
+class _Fuser:
+    def __init__(self, graph: Graph) -> None:
+        self.done: list[Instruction] = []
+        self._aliases, self._slices = AliasAnalysis(graph), Slices(graph)
+        self._last_use = {v: n for n, each in enumerate(graph.instructions) for v in each.operands}
+        self._last_use.update(dict.fromkeys(graph.outputs, len(graph.instructions)))
+        self._sites = {v: each.site for each in graph.instructions for v in each.results}
+        self._fusible = set(filter(is_elementwise, graph.instructions))
+        others = (each for each in graph.instructions if each not in self._fusible)
+        self._pinned = {*graph.outputs, *(value for each in others for value in each.operands)}
+        """The values whose layout somebody counts on."""
+        self._put_off: dict[Value, Expression] = {}
+        self._open: Draft | None = None
+
+    def take(self, position: int, each: Instruction) -> None:
+        if each in self._fusible:
+            (self._elementwise if each.results else self._update)(each)
+        elif is_local_reduction(each):
+            x, how = each.operands[0], each.parameters
+            elements = self._expression(x, x.spec)
+            sink = Sink(elements, each.results[0], False, how["ufunc"], tuple(how["axes"]))
+            self._join(x.spec, sink, each.site)
+        elif roll := roll_of(each):
+            (x,) = each.operands
+            self._settle([x])
+            self._put_off[each.results[0]] = Expression(x.spec.dtype, value=x, roll=roll)
+        else:
+            self._keep(each)
+        for value in (*each.operands, *each.results):
+            if self._last_use.get(value, position) == position:
+                self._put_off.pop(value, None)
+        if len(self._put_off) > _MOST_PUT_OFF:
+            self.store([next(iter(self._put_off))])
+
+    def store(self, values: Iterable[Value]) -> None:
+        """Computes those of the values that were put off, in as few loops as it can."""
+        wanted = dict.fromkeys(values)
+        while due := [value for value in self._put_off if value in wanted]:
+            if self._open is None:
+                self._open = _draft(due[0].spec, self._sites[due[0]])
+            for value in due:
+                if self._open.suits(value.spec) and self._has_room(self._put_off[value]):
+                    self._open.sinks.append(Sink(self._put_off.pop(value), value))
+            self.close()
+
+    def close(self) -> None:
+        draft, self._open = self._open, None
+        if draft is None:
+            return
+        written = {self._aliases.root(sink.value) for sink in draft.sinks if sink.in_place}
+        stored = {sink.expression for sink in draft.sinks if not sink.reduction}
+        computed = walk(sink.expression for sink in draft.sinks)
+        for value, expression in list(self._put_off.items()):
+            parts = walk([expression], skip=stored)
+            shared = walk((p for p in parts if p in computed and p.function), skip=stored)
+            if self._reads(parts) & written or sum(p.cost for p in shared) > _MOST_RECOMPUTED:
+                sink = Sink(self._put_off.pop(value), value)
+                if value not in self._pinned and lies_along(value.spec, draft.space):
+                    value.spec = draft.like(value.spec.dtype)  # So its readers exchange nothing.
+                if draft.suits(value.spec):
+                    draft.sinks.append(sink)
+                    stored.add(expression)
+                else:
+                    self._emit(_draft(value.spec, self._sites[value], sink))
+        self._emit(draft)
+
+    def _elementwise(self, each: Instruction) -> None:
+        (result,), how = each.results, each.parameters
+        operands = tuple(self._expression(value, result.spec) for value in each.operands)
+        options = how.get("options", ())
+        self._put_off[result] = Expression(result.spec.dtype, how["function"], operands, options)
+
+    def _update(self, each: Instruction) -> None:
+        (target, *values), masked = each.operands, each.parameters.get("masked")
+        if each.parameters["function"] is np.copyto and not masked:
+            if self._slices.same_elements(target, values[0]):  # The end of `u[1:] += 1`.
+                return
+            if self._is_plain_copy(target, values[0]):
+                self._keep(each)
+                return
+        operands = [self._expression(value, target.spec) for value in values]
+        new = updated(each, operands, self._expression(target, target.spec) if masked else None)
+        if target in self._put_off and any(map(_is_sharded, walk([new]))):
+            del self._put_off[target]  # It now comes after all that it is made from.
+            self._put_off[target] = new
+            return
+        self.store([target])
+        if self._open and (earlier := self._sink_into(target)):
+            if earlier.in_place and self._slices.same_elements(earlier.value, target):
+                self._open.sinks[self._open.sinks.index(earlier)] = Sink(new, target, True)
+                return
+            self.close()
+        self._join(target.spec, Sink(new, target, True), each.site)
+
+    def _is_plain_copy(self, target: Value, source: Value) -> bool:
+        """Whether a loop would gain nothing. The primitive receives straight into its target."""
+        shifted = self._slices.origin(target)[0] is self._slices.origin(source)[0]
+        return not (shifted or target in self._put_off or source in self._put_off)
+
+    def _keep(self, each: Instruction) -> None:
+        if is_view(each):
+            self.store(each.operands)
+            sinks = self._open.sinks if self._open else []
+            if any(sink.value in each.operands and not sink.in_place for sink in sinks):
+                self.close()
+        elif each.primitive.name == "number":
+            self._settle(each.operands)
+        else:
+            self.store(each.operands)
+            self.close()
+            if written := self._aliases.writes(each):
+                self.store(v for v, e in self._put_off.items() if self._reads(walk([e])) & written)
+        self.done.append(each)
+
+    def _expression(self, value: Value, space: Spec) -> Expression:
+        """The value's elements as they are now, for a loop over `space`."""
+        found = self._put_off.get(value)
+        sink = self._sink_into(value)
+        if sink and sink.in_place and self._slices.same_elements(sink.value, value):
+            found = sink.expression
+        if found and value.spec.shape == space.shape:
+            parts = walk([found])
+            # One result moves more cheaply than all that it is made from.
+            moved = {p.value for p in parts if p.value and lies_along(p.value.spec, value.spec)}
+            stays = len(moved) < 2 or lies_along(value.spec, space)
+            if stays and len(parts) < _LONGEST_EXPRESSION and _one_place(value.spec, space):
+                return found
+        self._settle([value])
+        return Expression(value.spec.dtype, value=value)
+
+    def _settle(self, values: Iterable[Value]) -> None:
+        """Sees to it that memory holds them."""
+        for value in values:
+            self.store([value])
+            if self._sink_into(value):
+                self.close()
+
+    def _join(self, space: Spec, sink: Sink, site: str) -> None:
+        if self._open and not (self._open.suits(space) and self._has_room(sink.expression)):
+            self.close()
+        self._open = self._open or _draft(space, site)
+        self._open.sinks.append(sink)
+
+    def _has_room(self, expression: Expression) -> bool:
+        roots = [sink.expression for sink in self._open.sinks] if self._open else []
+        length = len(walk([*roots, expression]))
+        return not roots or (len(roots) < _MOST_SINKS and length <= _LONGEST_LOOP)
+
+    def _sink_into(self, value: Value) -> Sink | None:
+        """What the open loop writes into the value's memory."""
+        root, sinks = self._aliases.root, self._open.sinks if self._open else []
+        return next((sink for sink in sinks if root(sink.value) is root(value)), None)
+
+    def _reads(self, parts: Iterable[Expression]) -> set[Value]:
+        return {self._aliases.root(part.value) for part in parts if part.value}
+
+    def _emit(self, draft: Draft) -> None:
+        self.done.append(draft.instruction(self._slices, self._aliases))
+        for sink in draft.sinks:
+            if not sink.reduction:
+                sink.expression.stored_in(sink.value)
+
+
+def _draft(space: Spec, site: str, *sinks: Sink) -> Draft:
+    assert isinstance(space, ArraySpec)
+    return Draft(space, site, list(sinks))
+
+
+def _is_sharded(part: Expression) -> bool:
+    """A loop needs one such operand, which tells it the ranks."""
+    return part.value is not None and isinstance(part.value.spec, ArraySpec)
+
+
+def _one_place(*specs: Spec) -> bool:
+    return len({spec.sharding.mesh._place for spec in specs if isinstance(spec, ArraySpec)}) == 1
+
+
+def _without_idle_slices(
+    instructions: list[Instruction], outputs: list[Value]
+) -> list[Instruction]:
+    needed, kept = set(outputs), []
+    for each in reversed(instructions):
+        if each.primitive.name != "slice" or each.results[0] in needed:
+            needed.update(each.operands)
+            kept.append(each)
+    return kept[::-1]

@@ -1,0 +1,1 @@
+"""Runs graphs, and keeps each function's compiled ones."""

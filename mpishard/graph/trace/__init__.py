@@ -1,0 +1,1 @@
+"""Turns a call of a Python function into a graph."""

@@ -1,0 +1,52 @@
+"""Python functions that a program calls each time it runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.deferring import Deferred
+from mpishard.arrays.core.staging import is_tracing
+from mpishard.executor import ranks
+from mpishard.graph.trace.trees import flatten, mapped, unflatten
+from mpishard.ops.core.bind import bind, primitive
+
+
+@primitive("callback", lambda *operands, function: None)
+def callback_p(result: None, *operands: Any, function: Callable[..., Any]) -> None:
+    function(operands)
+
+
+def callback(f: Callable[..., Any], *values: Any) -> None:
+    """Calls `f(*values)` on every rank, with each sharded array among them gathered into NumPy's.
+
+    Under `jit` that happens each time the program runs, in the order written, and is never dropped.
+    Pass `f` all the arrays that it reads: the program does not know of any that it finds for itself.
+    """
+    _when_run(lambda *given: f(*mapped(_whole, given)), *values)
+
+
+def print(*values: object, **options: Any) -> None:
+    """Print on rank 0 alone. Every rank calls it, so its arguments may communicate.
+
+    Under `jit` it prints each time the program runs. To format an array's value, use `callback`.
+    """
+    _when_run(lambda *given: ranks.print(*given, **options), *values)
+
+
+def _when_run(function: Callable[..., Any], *values: Any) -> None:
+    if not is_tracing():
+        function(*values)
+        return
+    leaves, structure = flatten(values)
+    deferred = Deferred(leaves)
+
+    def call(operands: tuple[Any, ...]) -> None:
+        function(*unflatten(structure, deferred(operands)))
+
+    bind(callback_p, *Deferred.operands(leaves), function=call)
+
+
+def _whole(value: Any) -> Any:
+    return value.gather() if type(value) is ShardedArray else value

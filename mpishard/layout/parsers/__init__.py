@@ -1,0 +1,1 @@
+"""The grammars of XLA's and MLIR's text."""

@@ -1,0 +1,1 @@
+"""Shardings from and to XLA's and MLIR's text."""

@@ -1,0 +1,1 @@
+"""Primitives that only move data."""

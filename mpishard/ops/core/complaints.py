@@ -1,0 +1,40 @@
+"""The warnings and errors that NumPy gives for some data, on every rank alike."""
+
+from __future__ import annotations
+
+import builtins
+import inspect
+import warnings
+
+from mpishard.executor.sites import user_site
+from mpishard.layout.splits import is_replicated
+from mpishard.ops.core.bind import primitive
+from mpishard.ops.core.block import Block
+
+
+def warn(message: str, category: type = RuntimeWarning) -> None:
+    """A warning that points at the user's line."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("mpishard."):
+        level, frame = level + 1, frame.f_back
+    file, _, line = user_site().rpartition(":")
+    if frame and line.isdigit() and (file, int(line)) != (frame.f_code.co_filename, frame.f_lineno):
+        shown = frame.f_globals.setdefault("__warningregistry__", {})  # The call is being replayed.
+        warnings.warn_explicit(message, category, file, int(line), registry=shown)
+    else:
+        warnings.warn(message, category, stacklevel=level)
+
+
+def complain_now(message: str, error: str | None) -> None:
+    """Raises the built-in exception of that name; without one, warns."""
+    if error is not None:
+        raise getattr(builtins, error)(message)
+    warn(message)
+
+
+@primitive("complain", lambda flags, **parameters: None)
+def complain_p(result: None, flags: Block, *, message: str, error: str | None) -> None:
+    """Complains if any flag is set."""
+    found = bool(flags.local.any())
+    if found if is_replicated(flags.spec) else any(flags.place.communicator.agree(lambda: found)):
+        complain_now(message, error)

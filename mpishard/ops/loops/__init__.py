@@ -1,0 +1,1 @@
+"""Loops over elements, eager and fused: the scalar operations, the engine and its back ends."""

@@ -1,0 +1,1 @@
+"""Primitives that see the same memory in another way."""

@@ -1,0 +1,76 @@
+"""Slices, transposes and other views, on the ranks that own the elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mpishard.executor.context import Place
+from mpishard.executor.memory.buffers import Array
+from mpishard.layout.slicing import BasicIndex, local_index, sliced
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.rule import Derived, Offsets, Rule
+
+
+@dataclass(frozen=True)
+class SlicePlan:
+    x: ArraySpec
+    index: BasicIndex
+
+    @property
+    def result(self) -> ArraySpec:
+        return sliced(self.x, self.index)
+
+    def routine(self, place: Place) -> Routine:
+        frame = Frame.of(self.result)
+        inside = place.rank in frame.layout.blocks
+        index = local_index(self.index, self.x.layout.box(place.rank), frame.box)
+
+        def run(operands: tuple[Any, ...]) -> Block:
+            (x,) = operands
+            elements = x.local[index] if inside else place.buffers.empty(frame.shape, self.x.dtype)
+            return frame.wrap(elements, x)
+
+        return run
+
+
+slice_p = Prepared("slice", SlicePlan)
+
+
+def _transpose_rule(x: ArraySpec, *, axes: tuple[int, ...]) -> Rule:
+    return Rule([range(len(axes))], [axes], [x.dtype])
+
+
+@blockwise("transpose", _transpose_rule, view=True)
+def transpose_p(context: KernelContext, x: Array, *, axes: tuple[int, ...]) -> Array:
+    return x.transpose(axes)
+
+
+def _complex_part_rule(x: ArraySpec, *, part: str) -> Rule:
+    dims = range(len(x.shape))
+    return Rule([dims], [dims], [np.empty(0, x.dtype).real.dtype])
+
+
+@blockwise("complex_part", _complex_part_rule, view=True)
+def complex_part_p(context: KernelContext, x: Array, *, part: str) -> Array:
+    return x.real if part == "real" else x.imag
+
+
+def _reinterpret_rule(x: ArraySpec, *, dtype: np.dtype[Any]) -> Rule:
+    """The cuts of the last dimension must lie between elements of the new dtype."""
+
+    def scaled(offsets: Offsets) -> Offsets:
+        return tuple(at * x.dtype.itemsize // dtype.itemsize for at in offsets)
+
+    dims = range(len(x.shape))
+    return Rule([dims], [[*dims[:-1], *(Derived(last, scaled) for last in dims[-1:])]], [dtype])
+
+
+@blockwise("reinterpret", _reinterpret_rule, view=True)
+def reinterpret_p(context: KernelContext, x: Array, *, dtype: np.dtype[Any]) -> Array:
+    return x.view(dtype)

@@ -1,0 +1,82 @@
+"""Brings a rank the elements of an operand that its kernel reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mpishard.executor.algorithms.choice import algorithm_for
+from mpishard.executor.context import Place
+from mpishard.executor.memory.buffers import Array, Patchwork
+from mpishard.executor.runner import Task
+from mpishard.layout.box import Box, index_of, relative, shape_of, size_of, whole
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.sharding.partition import Partition
+from mpishard.planner.steps import Move
+
+# Below this, one copy of a block costs less than several calls of the kernel.
+LEAST_SPARED_BYTES = 128 << 10
+
+
+class Fetch:
+    """Worked out once for an operand of a partition. All ranks call it, whatever they need."""
+
+    def __init__(self, plan: Partition, number: int, place: Place) -> None:
+        spec, rank, step = plan.operands[number], place.rank, plan.step(number)
+        self.box = plan.box(number, rank)
+        self._takes_part = rank in plan.mesh._positions
+        self._shape = shape_of(self.box) if self.box or self._takes_part else (0,)
+        self._buffers, self._dtype = place.buffers, spec.dtype
+        self._sharded = isinstance(spec, ArraySpec)
+        self._is_number = not self._sharded and not spec.shape and place.device == "cpu"
+        held = spec.layout.box(rank) if isinstance(spec, ArraySpec) else whole(spec.shape)
+        self._index = index_of(relative(self.box, held))
+        self._algorithm = algorithm_for(step, place.communicator, place.device) if step else None
+        self.moves = step is not None
+        self.in_place = self._is_number or (
+            isinstance(spec, ArraySpec)
+            and spec.sharding.mesh._place is place
+            and (held, rank in spec.layout.blocks) == (self.box, self._takes_part)
+            and not self.moves
+        )
+        """Whether the operand's own block is just what is needed."""
+        self.boxes: list[Box] = [whole(self._shape)]
+        """Where the `patches` lie in the box."""
+        self._kept = None
+        if isinstance(step, Move) and step.collective is None:
+            keeps, _, receives, _ = step.part(rank)
+            kept = sum(size_of(piece.source) for piece in keeps)
+            if 2 * kept >= size_of(self.box) and kept * spec.dtype.itemsize >= LEAST_SPARED_BYTES:
+                self._kept = index_of(keeps[0].source)
+                self.boxes = [keeps[0].target, *(p.target for m in receives for p in m.pieces)]
+                self._strips_only = algorithm_for(step, place.communicator, place.device)
+                self._strips_only.drop_keeps()
+
+    def __call__(self, operand: Any) -> Any:
+        """The box as one array: a view of the operand if nothing has to move."""
+        if self._algorithm is not None:
+            target = self._buffers.empty(self._shape, self._dtype)
+            self.into(operand, target)
+            return target
+        if not (self._sharded or hasattr(operand, "shape")) or self._is_number:
+            return operand
+        if 0 in self._shape:
+            return self._buffers.empty(self._shape, self._dtype)
+        return self._buffers.adopt((operand.local if self._sharded else operand)[self._index])
+
+    def into(self, operand: Any, target: Array) -> None:
+        """For an operand that `moves`."""
+        assert self._algorithm is not None
+        source = self._buffers.adopt(operand.local)
+        if self._buffers.overlap(source, target):
+            source = source.copy()
+        Task(self._algorithm, self._buffers, source, target).run()
+
+    def patches(self, operand: Any) -> list[Array]:
+        """The box in pieces, so that a shifted operand costs only the strips that it lacks."""
+        if self._kept is None:
+            return [self(operand)]
+        source = self._buffers.adopt(operand.local)
+        strips = [self._buffers.empty(shape_of(box), self._dtype) for box in self.boxes[1:]]
+        target = Patchwork(zip(self.boxes[1:], strips))
+        Task(self._strips_only, self._buffers, source, target).run()
+        return [source[self._kept], *strips]

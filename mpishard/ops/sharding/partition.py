@@ -1,0 +1,277 @@
+"""Turns a rule into a plan: where each operand must go, and where the results arise. Pure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+from mpishard.layout.box import Box, overlap
+from mpishard.layout.growing import LARGE_RESULT, evened
+from mpishard.layout.mesh import Mesh
+from mpishard.layout.spec import ArraySpec, checked_dtype
+from mpishard.layout.splits import Split, assembled, everybody, splits_of
+from mpishard.ops.core.operands import Spec, bytes_of, sharded_among
+from mpishard.ops.sharding.rule import Derived, Dims, Label, Rule, Window, label_of
+from mpishard.planner.cost import Network, cost_of
+from mpishard.planner.planning import plan, window_step
+from mpishard.planner.printing import array_text
+from mpishard.planner.reduce import Reduce
+from mpishard.planner.steps import Move, scratch_beside
+from mpishard.planner.units import size_text
+
+REPLICATION_LIMIT = 64 << 20
+"""The most bytes of a split operand that an operation may put on every rank."""
+_AS_FAST = 1.1
+_SECONDS_PER_ELEMENT = 1e-10
+SECONDS_PER_BYTE = 1e-10
+
+
+@dataclass(frozen=True)
+class Partition:
+    """An operation's work, divided among a mesh's ranks by splitting its labels."""
+
+    rule: Rule
+    operands: tuple[Spec, ...]
+    mesh: Mesh
+    splits: Mapping[Label, Split]
+    scattered: Mapping[Label, Split] = field(default_factory=dict)
+    """Finer splits that the reduction gives the results, which it would otherwise replicate."""
+    pending: bool = False
+    """Whether the results stay terms, which somebody else combines."""
+
+    def wanted(self, number: int) -> ArraySpec:
+        """How an operand must lie. Along a window, the blocks are the label's."""
+        spec, splits = self.operands[number], []
+        for dim, length in zip(self.rule.operands[number], spec.shape):
+            split = self.splits.get(label_of(dim))
+            follows = split and (isinstance(dim, Window) or split.length == length)
+            splits.append(split if split and follows else Split.whole(length))
+        return assembled(self.mesh, splits, spec.dtype)
+
+    def box(self, number: int, rank: int) -> Box:
+        """The elements of an operand that a rank's kernel is given."""
+        dims, shape = self.rule.operands[number], self.operands[number].shape
+        return tuple(map(_read, dims, self.wanted(number).layout.box(rank), shape))
+
+    def step(self, number: int) -> Move | Reduce | None:
+        """What brings an operand there, unless every rank has its part already."""
+        source, target = self.operands[number], self.wanted(number)
+        dims = self.rule.operands[number]
+        if not isinstance(source, ArraySpec):
+            return None
+        step: Move | Reduce | None
+        if any(isinstance(dim, Window) for dim in dims):
+            windows = tuple(
+                tuple(_read(dim, range(*ends), length) for ends in pairwise(offsets))
+                for dim, offsets, length in zip(dims, target.layout.offsets, source.shape)
+            )
+            step = window_step(source.layout, target.layout, windows, source.dtype)
+        else:
+            steps = plan(*source, target.sharding, max_scratch=scratch_beside(target)).steps
+            step = next((each for each in steps if each.op != "update_halo"), None)
+        return step if isinstance(step, Reduce) or (step and step.scratch_bytes) else None
+
+    def terms(self, number: int) -> ArraySpec:
+        """A result as the kernels leave it: partial over the axes of the labels that it lacks."""
+        dims = self.rule.results[number]
+        kept = set(map(label_of, dims))
+        partial = [
+            a for label, split in self.splits.items() if label not in kept for a in split.axes
+        ]
+        reduction = self.rule.reduction or "sum"
+        return self._result(number, self.splits, partial=partial, reduction=reduction)
+
+    def result(self, number: int) -> ArraySpec:
+        if self.pending:
+            return self.terms(number)
+        return self._result(number, {**self.splits, **self.scattered})
+
+    def reduction(self, number: int) -> Move | Reduce | None:
+        terms = self.terms(number)
+        if self.pending or not terms.layout.partial:
+            return None
+        result = self.result(number)
+        return plan(*terms, result.sharding, max_scratch=scratch_beside(result)).steps[0]
+
+    def elements(self, rank: int) -> dict[Label, range]:
+        """A rank's share of each label."""
+        space = assembled(self.mesh, list(self.splits.values()), checked_dtype(bool))
+        return dict(zip(self.splits, space.layout.box(rank)))
+
+    @property
+    def fetches(self) -> list[Move | Reduce]:
+        return [step for step in map(self.step, range(len(self.operands))) if step]
+
+    @property
+    def steps(self) -> list[Move | Reduce]:
+        reductions = map(self.reduction, range(len(self.rule.results)))
+        return self.fetches + [step for step in reductions if step]
+
+    @property
+    def seconds(self) -> float:
+        """A rough time on the slowest rank, good only for comparing partitions."""
+        blocks = [
+            *map(self.wanted, range(len(self.operands))),
+            *map(self.terms, range(len(self.rule.results))),
+        ]
+        touched = sum(spec._block_bytes for spec in blocks)
+        work = prod(split.longest for split in self.splits.values())
+        moving = cost_of(self.steps, Network()).seconds
+        return moving + touched * SECONDS_PER_BYTE + work * _SECONDS_PER_ELEMENT
+
+    def _result(self, number: int, of_labels: Mapping[Label, Split], **options: Any) -> ArraySpec:
+        splits = []
+        for dim in self.rule.results[number]:
+            split = Split.whole(1) if dim is None else of_labels[label_of(dim)]
+            derived = isinstance(dim, Derived) and Split(split.axes, dim.offsets(split.offsets))
+            splits.append(derived or split)
+        return assembled(self.mesh, splits, checked_dtype(self.rule.dtypes[number]), **options)
+
+
+def partition(
+    name: str, rule: Rule, operands: tuple[Spec, ...], lead: int | None = None
+) -> Partition:
+    """The cheapest way to divide the work; or with `lead`, the way that that operand lies."""
+    sharded_among(operands)
+    unsplit = {label: Split.whole(length) for label, length in _sizes(rule, operands).items()}
+    free = _splittable(rule, list(unsplit))
+    sharded = {n: spec for n, spec in enumerate(operands) if isinstance(spec, ArraySpec)}
+    for number, spec in sharded.items():
+        if not any(label_of(d) in free for d, n in zip(rule.operands[number], spec.shape) if n > 1):
+            check_replicable(name, spec)
+    offers = {n: _offered(rule.operands[n], spec, unsplit, free) for n, spec in sharded.items()}
+    if lead is not None:
+        return Partition(rule, operands, sharded[lead].sharding.mesh, unsplit | offers[lead])
+
+    candidates: dict[Any, Partition] = {}
+    for number in sorted(sharded, key=lambda n: (not offers[n], -bytes_of(sharded[n]))):
+        mesh = sharded[number].sharding.mesh
+        peers = [n for n in (number, *sharded) if sharded[n].sharding.mesh == mesh]
+        merged = Partition(rule, operands, mesh, _merged(unsplit, [offers[n] for n in peers]))
+        in_use = {a for n in peers for axes in sharded[n].sharding.axes for a in axes}
+        thin = _unreduced(merged, unsplit, [offers[n] for n in peers])
+        for each in (merged, *thin, *_widened(merged, free, in_use)):
+            candidates.setdefault((each.mesh, *each.splits.values()), each)
+    first, *others = candidates.values()
+    return _best([first, *others]) if others else first
+
+
+def _best(candidates: list[Partition]) -> Partition:
+    """The fastest. But an outer product, for which it hardly matters, lies as new arrays do: by rows.
+
+    What is computed from it later would otherwise pay for the few bytes saved here.
+    """
+    timed = sorted(((each.seconds, each) for each in candidates), key=lambda pair: pair[0])
+    least, fastest = timed[0]
+    if bytes_of(fastest.result(0)) <= sum(map(bytes_of, fastest.operands)):
+        return fastest
+    close = (each for seconds, each in timed if seconds <= _AS_FAST * least)
+    return max(close, key=lambda each: [split.blocks for split in splits_of(each.result(0))])
+
+
+def check_replicable(name: str, spec: Spec) -> None:
+    if (
+        isinstance(spec, ArraySpec)
+        and any(spec.sharding.axes)
+        and bytes_of(spec) > REPLICATION_LIMIT
+    ):
+        raise TypeError(
+            f"{name} needs all of its operand {array_text(spec.shape, spec.dtype)} on every rank, "
+            f"which is done only up to {size_text(REPLICATION_LIMIT)}; this one has "
+            f"{size_text(bytes_of(spec))}.\nWork on the blocks with ms.shard_map, or call gather() "
+            "if one rank can hold it."
+        )
+
+
+def _sizes(rule: Rule, operands: tuple[Spec, ...]) -> dict[Label, int]:
+    sizes = dict(rule.sizes)
+    for dims, spec in zip(rule.operands, operands, strict=True):
+        for dim, length in zip(dims, spec.shape, strict=True):
+            if dim is None or isinstance(dim, Window):
+                continue
+            if sizes.setdefault(dim, length) == 1:
+                sizes[dim] = length
+            elif length not in (1, sizes[dim]):
+                shapes = " ".join(str(spec.shape).replace(" ", "") for spec in operands)
+                raise ValueError(f"operands could not be broadcast together with shapes {shapes}")
+    return sizes
+
+
+def _splittable(rule: Rule, labels: list[Label]) -> list[Label]:
+    kept = [set(map(label_of, dims)) for dims in rule.results]
+    return [
+        label
+        for label in labels
+        if label not in rule.whole and (rule.reduction or all(label in each for each in kept))
+    ]
+
+
+def _offered(
+    dims: Dims, spec: ArraySpec, unsplit: Mapping[Label, Split], free: list[Label]
+) -> dict[Label, Split]:
+    """The splits of labels that would leave this operand where it is."""
+    offered = {}
+    for dim, split in zip(dims, splits_of(spec)):
+        label = label_of(dim)
+        if label in free and split.axes:
+            length = unsplit[label].length
+            if isinstance(dim, Window):
+                offered[label] = split._replace(offsets=dim.following(split.offsets, length))
+            elif split.length == length:
+                offered[label] = split
+    return offered
+
+
+def _merged(unsplit: Mapping[Label, Split], offers: list[dict[Label, Split]]) -> dict[Label, Split]:
+    splits, used = dict(unsplit), set[str]()
+    for offer in offers:
+        for label, split in offer.items():
+            if not splits[label].axes and used.isdisjoint(split.axes):
+                splits[label] = split
+                used.update(split.axes)
+    return splits
+
+
+def _axes(divided: Partition) -> set[str]:
+    return {name for split in divided.splits.values() for name in split.axes}
+
+
+def _unreduced(
+    base: Partition, unsplit: Mapping[Label, Split], offers: list[dict[Label, Split]]
+) -> Iterator[Partition]:
+    """A variant that splits only the result's labels, if that outweighs the operands: they move."""
+    if base.rule.reduction and bytes_of(base.result(0)) > sum(map(bytes_of, base.operands)):
+        kept = set(map(label_of, base.rule.results[0]))
+        offers = [{label: offer[label] for label in offer if label in kept} for offer in offers]
+        variant = replace(base, splits=_merged(unsplit, offers))
+        if _axes(variant) == _axes(base):
+            yield variant
+
+
+def _widened(base: Partition, free: list[Label], in_use: set[str]) -> Iterator[Partition]:
+    """Variants that give idle ranks a share: those that held one, or all if the result is large."""
+    largest = max(bytes_of(base.result(n)) for n in range(len(base.rule.results)))
+    if largest >= LARGE_RESULT and largest > max(map(bytes_of, base.operands)):
+        if (mesh := everybody(base.mesh)) is not base.mesh:
+            unsplit = {label: Split.whole(split.length) for label, split in base.splits.items()}
+            base = replace(base, mesh=mesh, splits=unsplit)
+        base = replace(base, splits={n: evened(mesh, split) for n, split in base.splits.items()})
+        yield base
+        in_use = set(mesh.names)
+    idle = in_use - _axes(base)
+    if idle:
+        axes = tuple(name for name in base.mesh.names if name in idle)
+        for label in free:
+            old = base.splits[label]
+            if old.length > 1:
+                wider = Split.balanced(base.mesh, old.axes + axes, old.length)
+                yield replace(base, splits={**base.splits, label: wider})
+
+
+def _read(dim: Label | Window | Derived | None, elements: range, length: int) -> range:
+    if not isinstance(dim, Window):
+        return elements
+    return overlap(dim.reach(elements), range(length)) or range(0)

@@ -1,0 +1,1 @@
+"""Primitives that slide a window over an array."""

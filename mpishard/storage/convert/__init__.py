@@ -1,0 +1,1 @@
+"""Copies arrays from one format to another."""

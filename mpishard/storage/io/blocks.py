@@ -1,0 +1,79 @@
+"""Moves elements between files and blocks. One rank handles each slab, and trades it with the owners."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+
+from mpishard.executor.algorithms.choice import algorithm_for
+from mpishard.executor.memory.buffers import Array, Patchwork, to_host
+from mpishard.executor.runner import Task
+from mpishard.layout.box import Box, shape_of
+from mpishard.ops.core.block import Block
+from mpishard.planner.stripes import Reslab
+from mpishard.storage.formats.interface import Entry, Target
+from mpishard.storage.formats.reading import Source, opened
+from mpishard.storage.formats.slabs import Round, Slabs, grid_over, slab_elements
+from mpishard.storage.formats.writing import writing
+from mpishard.storage.io.selection import Selection
+
+
+def read_slabs(
+    block: Block, paths: Sequence[str], found: Sequence[tuple[str, Entry]], selection: Selection
+) -> None:
+    """Fill the block. `found` has the name and the entry of each file's array."""
+    place, dtype = block.place, block.spec.dtype
+    parts = list(selection.parts())
+    size = slab_elements(selection.shape, dtype.itemsize, place.size)
+    slabs = Slabs([grid_over(box, size, found[file][1].chunks) for file, box, _ in parts])
+    sources: dict[int, Source] = {}
+    held: list[tuple[Box, Array]] = []
+
+    def read(slab: tuple[int, Box] | None, box: Box | None) -> None:
+        held.clear()
+        if slab is None or box is None:
+            return
+        file, taken, _ = parts[slab[0]]
+        if file not in sources:  # One at a time, since there may be thousands.
+            sources.clear()
+            stack.close()
+            sources[file] = stack.enter_context(opened(paths[file], found[file][0]))
+        elements = sources[file].read(tuple(a[b.start : b.stop] for a, b in zip(taken, slab[1])))
+        elements = np.asarray(elements, dtype, order="C").reshape(shape_of(box))
+        held.append((box, place.buffers.adopt(elements)))
+
+    with ExitStack() as stack:
+        for each in slabs.rounds(place.size, place.size):
+            boxes = tuple(slab and selection.in_result(slab[1], parts[slab[0]][2]) for slab in each)
+            place.communicator.agree(partial(read, each[place.rank], boxes[place.rank]))
+            _trade(block, boxes, Patchwork(held), collects=False)
+
+
+def write_slabs(block: Block, target: Target) -> None:
+    place, dtype = block.place, block.spec.dtype
+
+    def write() -> None:
+        for box, elements in held:
+            writer.write(box, to_host(elements))
+        held.clear()
+
+    with writing(target, place.communicator) as writer:
+        for boxes in writer.rounds():
+            box = boxes[place.rank]
+            # Zeros, so that the padding of a structured dtype leaks no memory into the file.
+            held = [] if box is None else [(box, place.buffers.xp.zeros(shape_of(box), dtype))]
+            _trade(block, boxes, Patchwork(held), collects=True)
+            place.communicator.agree(write)
+
+
+def _trade(block: Block, boxes: Round, slab: Patchwork, collects: bool) -> None:
+    place = block.place
+    step = Reslab(block.layout, boxes, block.spec.dtype, collects)
+    algorithm = algorithm_for(step, place.communicator, place.device)
+    if collects:
+        Task(algorithm, place.buffers, block.local, slab).run()
+    else:
+        Task(algorithm, place.buffers, slab, block.local).run()

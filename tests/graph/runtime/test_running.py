@@ -1,0 +1,114 @@
+"""The runner names the user's lines, lets go of memory, and keeps calls apart."""
+
+import inspect
+import weakref
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+import mpishard as ms
+from mpishard.executor import communicator
+from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.runtime.executable import Executable
+from mpishard.ops.core.operands import spec_of
+from mpishard.ops.creation.basic import from_local_p
+from mpishard.ops.loops.elementwise import elementwise_p, update_p
+
+pytestmark = pytest.mark.spmd(2, algorithms=[""], real=False)
+
+
+def line_of(function, offset):
+    return f"{__file__}:{inspect.getsourcelines(function)[1] + offset}"
+
+
+def test_events_and_errors_name_the_operations_own_line():
+    def step(x, y):
+        total = x.sum()
+        return total**y
+
+    compiled, x = ms.jit(step), ms.arange(4)
+    with ms.profile() as profile:
+        compiled(x, x)
+    assert [event.site for event in profile.events] == [line_of(step, 1)]
+    with pytest.raises(ValueError, match="negative") as caught:
+        compiled(x, x - 1)
+    assert line_of(step, 2) in caught.value.__notes__[-1]
+
+
+def test_errstate_is_that_of_each_call():
+    compiled, x = ms.jit(lambda x: 1 / x), ms.arange(4.0)
+    with np.errstate(divide="ignore"):
+        assert compiled(x).gather()[0] == np.inf
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
+        compiled(x)
+
+
+def test_the_first_callers_errstate_does_not_hide_the_functions_own():
+    compiled, x = ms.jit(np.errstate(divide="ignore")(lambda x: 1 / x)), ms.arange(4.0)
+    for action in ("ignore", "raise"):
+        with np.errstate(divide=action):
+            assert compiled(x).gather()[0] == np.inf
+
+
+def test_a_value_ends_with_its_last_use():
+    made, alive = [], []
+
+    def probe(elements):
+        if elements.size:
+            alive.append(sum(each() is not None for each in made))
+        found = elements + 1
+        made.append(weakref.ref(found))
+        return found
+
+    x = ms.zeros(4)._base
+    values = [Value(x.spec) for _ in range(5)]
+    calls = [
+        Instruction(elementwise_p, (a,), {"function": probe}, (b,)) for a, b in pairwise(values)
+    ]
+    run = Executable(Graph(values[:1], {}, calls, values[-1:]))
+    run([x])
+    run([x])
+    assert alive == [0, 1, 1, 1] * 2
+    assert not any(each() is not None for each in made)
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_no_write_to_a_constant_reaches_the_next_call(writes):
+    spec = ms.zeros(3, sharding=ms.Sharding(ms.zeros(3).mesh))._base.spec
+    plain, wrapped, copy = Value(spec_of(np.ones(3))), Value(spec), Value(spec)
+    how = {"spec": spec, "padded": False, "writable": True}
+    calls = [Instruction(from_local_p, (plain,), how, (wrapped,))]
+    if writes:
+        calls += [
+            Instruction(elementwise_p, (wrapped,), {"function": np.positive}, (copy,)),
+            Instruction(update_p, (wrapped, copy), {"function": np.negative}, ()),
+        ]
+    run = Executable(Graph([], {plain: np.ones(3)}, calls, [copy if writes else wrapped]))
+    run([])[0].local[...] = 7
+    assert run([])[0].local.tolist() == [1, 1, 1]
+
+
+@pytest.mark.spmd(4, algorithms=[""], real=False)
+def test_a_compiled_function_outlives_its_subgroups():
+    rows = ms.Sharding(ms.make_mesh((2, 2), ("x", "y")), "x")
+    x, at = (
+        ms.asarray(np.array(elements), sharding=rows) for elements in ([5, 6, 7, 8], [3, 2, 1, 0])
+    )
+    compiled = ms.jit(lambda x, at: x[at])
+    compiled(x, at)
+    for number in range(communicator._MOST_SUBGROUPS):
+        x._base.place.communicator.subgroup(ms.Mesh((2, 2), ("x", f"y{number}")), (0,))
+    assert compiled(x, at).gather().tolist() == [8, 7, 6, 5]
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+def test_errstate_inside_the_function():
+    def inverse(x, action):
+        with np.errstate(divide=action):
+            return 1 / x
+
+    x = ms.arange(4.0)
+    np.testing.assert_array_equal(ms.jit(inverse)(x, "ignore").gather(), [np.inf, 1, 1 / 2, 1 / 3])
+    with pytest.raises(TypeError, match="around the call"):
+        ms.jit(inverse)(x, "raise")

@@ -1,0 +1,89 @@
+"""What the surface can pass through the door has a name, for saved programs and for the service.
+
+tests/arrays/conftest.py checks the same of every call that the surface's tests make.
+"""
+
+import ast
+from importlib import import_module
+from pathlib import Path
+from pkgutil import walk_packages
+
+import numpy as np
+import pytest
+from support.differential import assert_matches
+
+import mpishard as ms
+from mpishard import arrays, graph, ops, storage
+from mpishard.arrays.core.elementwise import elementwise, update
+from mpishard.graph.serialization import vocabulary
+from mpishard.ops.core.bind import Primitive
+
+LEFT_OUT = {
+    "calls a Python function": "callback shard_map",
+    "reads or writes a file": """load save describe_load file_info checkpoint_agree checkpoint_begin
+        checkpoint_commit checkpoint_discard checkpoint_find checkpoint_open checkpoint_prune
+        checkpoint_requested checkpoint_requeue""",
+    "needs a generator": "draw entropy seek_generator tell_generator",
+    "is refused or replaced while jit traces": "gather item mask_offsets start_halo",
+    "is made by a pass, after a program is saved": "combine fused termwise",
+    "is run by the kernel of scan, not bound": "scan_blocks scan_carries scan_whole_axis",
+}
+
+
+def modules(package):
+    found = walk_packages(package.__path__, f"{package.__name__}.")
+    # The kernels' back ends need Numba or a GPU, and define no primitive.
+    return [import_module(each.name) for each in found if ".kernels" not in each.name]
+
+
+def test_every_primitive_can_be_saved_or_has_a_reason_not_to():
+    floors = [module for floor in (ops, arrays, graph, storage) for module in modules(floor)]
+    members = [each for module in floors for each in vars(module).values()]
+    ours = {each.name for each in members if isinstance(each, Primitive)}
+    assert ours ^ vocabulary.PRIMITIVES == set(" ".join(LEFT_OUT.values()).split())
+
+
+def element_calls():
+    """For each call of `elementwise` or `update`: its module, the function's node, the keywords."""
+    for module in modules(arrays):
+        for node in ast.walk(ast.parse(Path(module.__file__).read_bytes())):
+            if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+                called = vars(module).get(node.func.id)
+                if called is elementwise or called is update:
+                    yield module, node.args[called is update], node.keywords
+
+
+def test_every_function_and_option_that_the_surface_spells_out_has_a_name():
+    functions, options = set(), set()
+    for module, function, keywords in element_calls():
+        options |= {each.arg for each in keywords}
+        either = type(function) is ast.IfExp
+        for node in [function.body, function.orelse] if either else [function]:
+            first, *attributes = ast.unparse(node).split(".")
+            if first in vars(module):  # Else it is a local variable.
+                found = vars(module)[first]
+                functions.add(getattr(found, *attributes) if attributes else found)
+    assert len(functions) > 30
+    assert not functions - set(vocabulary.FUNCTIONS.values())
+    assert not options - {None, "where"} - vocabulary.OPTIONS
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.parametrize("arguments", [(), ("a",), (2,)])
+def test_each_function_of_strings_that_runs_can_be_saved(arguments):
+    """Most are not in our table: they call a ufunc, which may have no public name."""
+    words = np.array([" ab", "ba ", "cab"])
+    x, working = ms.shard(words), []
+    for function in (getattr(np.strings, name) for name in np.strings.__all__):
+        try:
+            function(x, *arguments)
+        except (TypeError, ValueError):
+            continue
+        working.append(function)
+
+    def each_on(a):
+        return [function(a, *arguments) for function in working]
+
+    assert working
+    program = ms.Program.from_json(ms.jit(each_on).lower(x).to_json())
+    assert_matches(program(x), each_on(words))

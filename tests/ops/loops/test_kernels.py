@@ -1,0 +1,277 @@
+"""The host back ends of fused loops, against NumPy."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+
+import numpy as np
+import pytest
+from support import draw
+
+import mpishard as ms
+from mpishard.executor.memory.buffers import Buffers
+from mpishard.ops.loops.blocked import blocked_kernel
+from mpishard.ops.loops.choice import kernel_for
+from mpishard.ops.loops.codegen import compiled, disk, nest
+from mpishard.ops.loops.codegen.compiled import CompiledKernel
+from mpishard.ops.loops.codegen.expressions import EXPRESSIONS, TYPES
+from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.loop import Input, Loop, Node, Output
+
+F4, F8, I1, I8, BOOL = map(np.dtype, ("f4", "f8", "i1", "i8", "b1"))
+needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")
+HOST = Buffers()
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("MPISHARD_CACHE_DIR", str(tmp_path / "cache"))
+
+
+def machine_code(loop):
+    return CompiledKernel(loop, lambda *_: pytest.fail("fell back on NumPy"), least=0)
+
+
+def blocked(loop):
+    return blocked_kernel(loop, HOST)
+
+
+both = pytest.mark.parametrize("back_end", [blocked, pytest.param(machine_code, marks=needs_numba)])
+
+
+def edges(dtype):
+    if dtype.kind == "b":
+        return np.array([False, True])
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        values = [0, 0.1, 0.5, 1, 2.5, 3, info.max, info.smallest_subnormal, np.inf, np.nan]
+        return np.array([*values, *np.negative(values)], dtype)
+    info = np.iinfo(dtype)
+    values = [0, 1, -1, 2, 7, -7, info.bits - 1, info.bits, 64, info.min, info.max, info.max - 1]
+    return np.array([each for each in values if each >= info.min], dtype)
+
+
+def inputs_of(*values):
+    weak = (type(each) if type(each) in (bool, int, float) else None for each in values)
+    return tuple(Input(np.asarray(each).dtype, kind) for each, kind in zip(values, weak))
+
+
+def compare(values, calls):
+    """Runs all the calls in one loop, so as to compile once."""
+    with np.errstate(all="ignore"):
+        wanted = [
+            f(*(values[n] for n in operands), **dict(options)) for f, operands, options in calls
+        ]
+        nodes = [
+            Node(f, operands, x.dtype, options) for (f, operands, options), x in zip(calls, wanted)
+        ]
+        outputs = [Output(n, node.dtype) for n, node in enumerate(nodes, len(values))]
+        found = [np.empty_like(each) for each in wanted]
+        loop = Loop(1, inputs_of(*values), tuple(nodes), tuple(outputs))
+        machine_code(loop)(wanted[0].shape, values, found)
+    for call, ours, theirs in zip(calls, found, wanted):
+        np.testing.assert_array_equal(ours, theirs, str(call))
+        if ours.dtype.kind == "f" and call[0] not in (
+            np.maximum,
+            np.minimum,
+        ):  # NumPy's zeros vary.
+            assert np.array_equal(np.signbit(ours[ours == 0]), np.signbit(theirs[ours == 0])), call
+
+
+@needs_numba
+@pytest.mark.parametrize("name", TYPES if draw.ROUNDS > 1 else ["b1", "i1", "u8", "f4"])
+def test_every_expression_on_edge_values(name):
+    dtype = np.dtype(name)
+    x, y = (each.ravel() for each in np.meshgrid(edges(dtype), edges(dtype)))
+    functions = [f for f, kind in EXPRESSIONS if kind == dtype.kind and isinstance(f, np.ufunc)]
+    calls = [
+        (f, (0, 1)[: f.nin], ()) for f in functions if f"{dtype.char * f.nin}->" in str(f.types)
+    ]
+    targets = ["b1", "f4", "f8"] + ["i2", "u8"] * (dtype.kind != "f")
+    calls += [(cast, (0,), (("dtype", np.dtype(each)),)) for each in targets]
+    compare([x, y], [*calls, (np.where, (0, 1, 0), ())])
+
+
+@needs_numba
+def test_operands_are_cast_as_numpy_casts_them():
+    small = edges(I1)
+    values = [small, np.linspace(0, 1, small.size, dtype=F4), 0.1, 100, True, np.float64(0.1), 2]
+    pairs = [(0, 1), (1, 2), (0, 2), (0, 3), (1, 3), (0, 4), (1, 5)]
+    calls = [(np.multiply, pair, ()) for pair in pairs]
+    calls += [(np.less, (0, 3), ()), (np.divide, (0, 3), ()), (np.where, (0, 1, 2), ())]
+    compare(values, [*calls, (np.power, (0, 6), ()), (np.power, (1, 6), ())])
+
+
+def binary(function, x, y):
+    dtype = function(x[:0], type(y)(1) if np.isscalar(y) else y[:0]).dtype
+    inputs = inputs_of(x, y)
+    return Loop(1, inputs, (Node(function, (0, 1), dtype),), (Output(2, dtype),)), np.empty(
+        x.shape, dtype
+    )
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype", "number"),
+    [(np.less, I1, 300), (np.power, F8, 3), (np.arctan2, F8, 1), (np.add, np.dtype(complex), 1)],
+)
+def test_what_the_compiler_lacks_goes_to_numpy(function, dtype, number):
+    x = np.arange(1 << 16).astype(dtype)
+    loop, out = binary(function, x, number)
+    kernel_for(loop, HOST, x.size)(x.shape, [x, number], [out])
+    np.testing.assert_array_equal(out, function(x, number))
+
+
+def test_errors_are_numpys():
+    x = np.ones(1 << 16, I1)
+    loop, out = binary(np.floor_divide, x, 1)
+    kernel = kernel_for(loop, HOST, x.size)
+    with pytest.raises(OverflowError, match="300"):
+        kernel(x.shape, [x, 300], [out])
+    with np.errstate(divide="raise"), pytest.raises(FloatingPointError, match="floor_divide"):
+        kernel(x.shape, [x, 0], [out])
+    with pytest.warns(RuntimeWarning, match="divide by zero"):
+        kernel(x.shape, [x, 0], [out])
+
+
+@both
+def test_warnings(back_end):
+    x = np.ones(100)
+    loop, out = binary(np.divide, x, 1.0)
+    kernel = back_end(loop)
+    for elements, number, text in [
+        (x, 0.0, "by zero"),
+        (0 * x, 0.0, "invalid"),
+        (x, 1e-320, "overflow"),
+    ]:
+        with pytest.warns(RuntimeWarning, match=text):
+            kernel(x.shape, [elements, number], [out])
+    kernel(x.shape, [x * np.nan, 2.0], [out])
+
+
+LAYOUTS = {
+    "narrow": ((30000, 3), lambda x: x, (3,), (0,)),
+    "inner box": ((3, 40, 700), lambda x: x[:, 1:-1, 1:-1], (38, 1), (0, 2)),
+    "turned": ((400, 300), lambda x: x[::-1, ::2].T, (150, 1), (1,)),
+}
+
+
+@both
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_layouts_reductions_and_outputs_that_are_inputs(back_end, layout):
+    whole, view, other, axes = LAYOUTS[layout]
+    rng = np.random.default_rng(0)
+    x, y, z = view(rng.random(whole, F4)), view(rng.random(whole, F4)), rng.random(other, F4)
+    x[(1,) * x.ndim] = np.nan
+    nodes = (Node(np.multiply, (0, 2), F4), Node(np.greater, (3, 1), BOOL))
+    folds = [(3, F4, np.add), (3, F4, np.maximum), (4, I8, np.add)]
+    outputs = (Output(3, F4), Output(1, F4), *(Output(*each, axes) for each in folds))
+    product, old = x * z, y.copy()
+    wanted = [
+        product.sum(axes, F8, keepdims=True) + 0.5,
+        product.max(axes, keepdims=True, initial=0.5),
+        (product > y).sum(axes, keepdims=True),
+    ]
+    found = [np.full(each.shape, 0.5).astype(fold[1]) for each, fold in zip(wanted, folds)]
+    back_end(Loop(x.ndim, inputs_of(x, y, z), nodes, outputs))(x.shape, [x, y, z], [y, x, *found])
+    np.testing.assert_array_equal(y, product)
+    np.testing.assert_array_equal(x, old)
+    for ours, theirs in zip(found, wanted):
+        np.testing.assert_allclose(ours, theirs, 2e-6)
+
+
+@both
+def test_sums_are_as_accurate_as_pairwise_ones(back_end):
+    values = [np.full(1 << 21, 0.1, dtype) for dtype in (F4, F8)]
+    outputs = tuple(Output(n, x.dtype, np.add, (0,)) for n, x in enumerate(values))
+    kernel = back_end(Loop(1, inputs_of(*values), (), outputs))
+    found = [np.zeros(1, x.dtype) for x in values]
+    kernel(values[0].shape, values, found)
+    for x, total in zip(values, found):
+        assert abs(float(total[0]) / x.size / float(x[0]) - 1) < 8 * np.finfo(x.dtype).eps
+    values[1][5] = np.inf
+    kernel(values[0].shape, values, found)
+    assert found[1][0] == np.inf
+
+
+def test_a_view_of_a_temporary_outlives_its_reuse():
+    z, out = np.arange(1 << 16) * (1 + 2j), np.empty(1 << 16, complex)
+    nodes = [(np.square, (0,), z.dtype), (np.real, (1,), F8), (np.negative, (0,), z.dtype)]
+    nodes += [(np.add, (2, 3), z.dtype)]
+    loop = Loop(1, inputs_of(z), tuple(Node(*each) for each in nodes), (Output(4, z.dtype),))
+    blocked(loop)(z.shape, [z], [out])
+    np.testing.assert_array_equal(out, np.square(z).real - z)
+
+
+def test_without_numba(monkeypatch):
+    monkeypatch.setattr(compiled, "_compiler", lambda: None)
+    x = np.arange(1 << 16)
+    loop, out = binary(np.add, x, 1)
+    kernel_for(loop, HOST, x.size)(x.shape, [x, 1], [out])
+    np.testing.assert_array_equal(out, x + 1)
+
+
+SOURCE = "def kernel(table):\n return load_i8_0(table, 0) + 1"
+
+
+@needs_numba
+def test_the_disk_cache(monkeypatch, tmp_path):
+    from mpishard.ops.loops.codegen import compiler
+
+    compilations, real = [], compiler._compile
+    monkeypatch.setattr(compiler, "_compile", lambda *given: compilations.append(1) or real(*given))
+
+    def afresh():
+        compiler._code_for.cache_clear()
+        with ThreadPoolExecutor(3) as pool:
+            for code in pool.map(compiler.code_for, [SOURCE] * 3):
+                assert code.run(np.int64(41).tobytes()) == 42
+        return len(compilations)
+
+    assert (afresh(), afresh()) == (1, 1)
+    (entry,) = disk.folder().iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1] + b"?")
+    assert (afresh(), afresh()) == (2, 2)
+    if draw.ROUNDS > 1:
+        script = (
+            "from mpishard.graph.kernels import compiler as c; c._compile = None; "
+            f"assert c.code_for({SOURCE!r}).run(bytes(8)) == 1"
+        )
+        subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
+    monkeypatch.setenv("MPISHARD_CACHE_DIR", str(entry / "not a folder"))
+    assert afresh() == 3
+
+
+@needs_numba
+@pytest.mark.spmd(2, algorithms=[""])
+def test_a_large_step_is_compiled_and_gives_numpys_bits():
+    def smooth(u, weight):
+        u[1:-1, 1:-1] = weight * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+    whole = np.random.default_rng(0).random((301, 520))
+    u = ms.array(whole, sharding=ms.Sharding(ms.make_mesh((-1,), ("x",)), "x"))
+    ms.jit(smooth)(u, 0.3)
+    smooth(whole, 0.3)
+    np.testing.assert_array_equal(u.gather(), whole)
+    assert any(disk.folder().iterdir())
+
+
+@needs_numba
+@pytest.mark.parametrize(
+    ("shape", "skipped", "streamed"),
+    [((7, 208), 0, (2, 3)), ((7, 202), 0, (2,)), ((7, 208), 1, ()), ((7, 203), 0, ())],
+)
+def test_large_outputs_pass_the_caches_by_where_they_are_aligned(
+    monkeypatch, shape, skipped, streamed
+):
+    monkeypatch.setattr(nest, "_LEAST_STREAMED_BYTES", 0)
+    rng = np.random.default_rng(0)
+    x, row = rng.random(shape), rng.random(shape[1])
+    nodes = (Node(np.subtract, (0, 1), F8), Node(np.less, (0, 1), BOOL))
+    kernel = machine_code(Loop(2, inputs_of(x, row), nodes, (Output(2, F8), Output(3, BOOL))))
+    rooms = [np.ones(x.size + 64, dtype) for dtype in (F8, BOOL)]
+    found = [room[skipped:][: x.size].reshape(shape) for room in rooms]
+    kernel(shape, [x, row], found)
+    np.testing.assert_array_equal(found, [x - row, x < row])
+    assert all((room[skipped + x.size :] == 1).all() for room in rooms)
+    assert [each.streamed for each, _ in kernel._codes] == [streamed]
