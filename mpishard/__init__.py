@@ -6,7 +6,7 @@ Every other public name of NumPy's is here too, so `import mpishard as np` works
 import typing as _typing
 from importlib import import_module as _import_module
 
-from mpishard.launch.abort import watch_if_launched as _watch_if_launched
+from mpishard.launch import abort as _abort
 
 __version__ = "0.1.0"
 
@@ -32,4 +32,7 @@ else:
         return [*__getattr__("__all__"), "__version__"]
 
 
-_watch_if_launched()
+_abort.at_checked_exit.append(
+    lambda: _import_module("mpishard.executor.context").current().finish()
+)
+_abort.watch_if_launched()

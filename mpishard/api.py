@@ -43,19 +43,12 @@ from mpishard.arrays.creation import (
 from mpishard.arrays.shard_map.wrapper import shard_map
 from mpishard.errors import LaunchError, MismatchError, ShardingError
 from mpishard.executor.diagnostics.profiling import profile
-from mpishard.executor.ranks import (
-    barrier,
-    bcast,
-    make_mesh,
-    rank,
-    rank_count,
-    set_default_mesh,
-)
+from mpishard.executor.ranks import barrier, bcast, make_mesh, rank, rank_count, set_default_mesh
 from mpishard.executor.simulation import simulate
 from mpishard.graph.control.flow import cond, fori_loop, while_loop
+from mpishard.graph.jit.decorator import jit
 from mpishard.graph.jit.lowering import ArraySpec
 from mpishard.graph.jit.program import Program
-from mpishard.graph.runtime.cache import jit
 from mpishard.graph.trace.callbacks import callback, print
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding

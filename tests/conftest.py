@@ -20,7 +20,6 @@ import pytest
 from support import jobs
 
 import mpishard as ms
-from mpishard.executor.consensus.checking import Mode
 from mpishard.executor.context import current
 
 ALGORITHMS = ("pipelined", "native")
@@ -149,7 +148,7 @@ def checking_mode(request, monkeypatch):
     monkeypatch.setenv("MPISHARD_CHECK", "1")
     if on_real_ranks(request.config):  # The setting has been read already.
         monkeypatch.setattr(current().world, "checks", True)
-        monkeypatch.setattr(Mode, "in_use", True)
+        monkeypatch.setattr(current(), "interpreter", None)
         current().world.prepared.clear()
 
 

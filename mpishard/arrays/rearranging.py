@@ -16,7 +16,7 @@ from mpishard.layout.growing import spread
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.reshaping import groups, reshaped_in_place
 from mpishard.layout.splits import Split, assembled
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
 from mpishard.ops.creation.basic import empty_p
 from mpishard.ops.shape.reshape import reshape_p
 from mpishard.planner.steps import scratch_beside

@@ -17,9 +17,10 @@ from mpishard.arrays.core.views import sliced, transposed
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
 from mpishard.ops.core.complaints import complain_now, complain_p
-from mpishard.ops.reduce.reductions import ASSOCIATIVE, KINDS, Axes, reduce_p, surviving
+from mpishard.ops.loops.scalar import KINDS, composite
+from mpishard.ops.reduce.reductions import ASSOCIATIVE, Axes, reduce_p, surviving
 
 
 def reduced(
@@ -134,5 +135,6 @@ def _initial(value: Any, dtype: np.dtype[Any]) -> Any:
     return cast(element, dtype) if isinstance(element, ShardedArray) else element
 
 
+@composite("count.spread")
 def _spread(mask: Any, x: Any) -> Any:
     return np.ones_like(x, dtype=bool) & mask

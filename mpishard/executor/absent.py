@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, cast
 
@@ -21,6 +21,9 @@ class _Nobody:
     def __init__(self, size: int, refusal: Callable[[], Exception]) -> None:
         self.size, self._refusal = size, refusal
         self.places: dict[str, Place] = {}
+        self.prepared: dict[Hashable, Any] = {}
+
+    prepare = Communicator.prepare
 
     def agree(self, find: Callable[[], Any]) -> list[Any]:
         return [find()] * self.size
@@ -53,7 +56,7 @@ class Absent(Context):
             buffers = Buffers()
             buffers.device = device
             communicator.places[device] = Place(self, communicator, buffers)
-        return communicator.places[device]
+        return super().place_on(communicator, device)
 
     def _attached(self, comm: Any) -> Communicator:
         return self.world

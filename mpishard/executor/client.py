@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 from mpishard.errors import ShardingError
 from mpishard.executor.absent import Absent
-from mpishard.executor.context import Context, connections, current
+from mpishard.executor.context import current
 from mpishard.executor.events import Event
 
 
 class Client(Absent, ABC):
-    @abstractmethod
-    def bind(self, primitive: Any, operands: Sequence[Any], parameters: dict[str, Any]) -> Any: ...
-
-    @abstractmethod
-    def compile(self, graph: Any) -> Callable[[Sequence[Any]], list[Any]]:
-        """A traced graph as a function from its inputs to its outputs."""
-
     @abstractmethod
     def recording(self, events: list[Event]) -> AbstractContextManager[Callable[[str], None]]:
         """Adds rank 0's steps to `events`, and gives a function that saves all ranks' as a trace."""
@@ -28,8 +20,7 @@ class Client(Absent, ABC):
 
 def client() -> Client | None:
     """The latest connection that is still open; but none within `simulate`."""
-    context = current() if connections else None
-    return context if isinstance(context, Client) else None
+    return context if isinstance(context := current(), Client) else None
 
 
 def needs_a_rank(what: str) -> ShardingError:
@@ -37,8 +28,3 @@ def needs_a_rank(what: str) -> ShardingError:
         f"{what} needs to be on a rank, and this process is a client of ms.connect.\nUse NumPy's "
         "functions on the whole array, or gather() and ms.shard; or run it with `mpishard run`."
     )
-
-
-def refuse_in_client(what: str, context: Context | None = None) -> None:
-    if isinstance(context or client(), Client):
-        raise needs_a_rank(what)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakSet
 
 from mpishard.errors import LaunchError
 from mpishard.executor.consensus.agreement import agree, check_equal
-from mpishard.executor.consensus.checking import Mode, Replica, compare
+from mpishard.executor.consensus.checking import Replica, compare
 from mpishard.executor.events import Observer
 from mpishard.executor.in_flight import InFlight
 from mpishard.executor.sites import called_function
@@ -17,13 +17,10 @@ from mpishard.executor.transport.interface import Transport
 from mpishard.launch.settings import Settings
 from mpishard.layout.mesh import Mesh
 
-if TYPE_CHECKING:
-    from mpishard.executor.context import Place
-
 T = TypeVar("T")
 
 _MOST_ROUTINES = 256
-_MOST_PREPARED = 4096  # A step of a multigrid solver has a few thousand different operations.
+_MOST_PREPARED = 8192  # Two for an operation, of which a multigrid step has a few thousand.
 _MOST_MESSAGES = 100_000  # Each takes about 2 KB, and one step may have thousands.
 _MOST_SUBGROUPS = 32  # MPICH dies at about 2,000 live communicators.
 
@@ -48,7 +45,8 @@ class Communicator:
         """The user's mpi4py communicator, of which the transport has a duplicate."""
         self.observers, self.algorithm, self.neighbours = observers, algorithm, neighbours
         self.nodes = nodes
-        self.places: dict[str, Place] = {}
+        self.places: dict[str, Any] = {}
+        """The `Place` of each device."""
         self.in_flight = InFlight()
         self.checks = False
         """Whether its ranks compare their calls. A subgroup's have done so before they get to it."""
@@ -57,7 +55,7 @@ class Communicator:
         self.check_in: Callable[[], object] | None = None
         """Within `shard_map`, opens each collective, so that all learn of a rank that has failed."""
         self.prepared: dict[Hashable, Any] = {}
-        """A shortcut to routines, for calls so short that keeping them in order of use would show."""
+        """Plans and routines, for calls so short that keeping them in order of use would show."""
         self.routine_keepers: WeakSet[RoutineKeeper] = WeakSet()
         """Those who hold prepared routines of their own, and must let go when a subgroup goes."""
         self._routines: OrderedDict[Hashable, Any] = OrderedDict()
@@ -71,8 +69,7 @@ class Communicator:
         settings = check_equal(found, "the MPISHARD_ environment variables")
         neighbours = transport.neighbours() if settings.single_copy else {}
         opened = cls(transport, comm, observers, settings.algorithm, neighbours, transport.nodes())
-        if settings.check and transport.size > 1:
-            opened.checks = Mode.in_use = True
+        opened.checks = settings.check and transport.size > 1
         return opened
 
     @property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -58,6 +57,8 @@ class Context:
         self._world: Communicator | None = None
         self.chosen_mesh: Mesh | None = None
         self.observers: list[Observer] = []
+        self.interpreter: Any = None
+        """The one that its calls of primitives go to, unless another has been pushed on top."""
         self.before_trip: Callable[[], None] = lambda: None
         """Called by all ranks in each trip of a compiled loop, which a service can thus end."""
         self.programs: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
@@ -95,7 +96,8 @@ class Context:
         if device not in communicator.places:
             buffers = Buffers() if device == "cpu" else _cuda_buffers(communicator)
             communicator.places[device] = Place(self, communicator, buffers)
-        return communicator.places[device]
+        place: Place = communicator.places[device]
+        return place
 
     def finish(self) -> None:
         """The end of a program under MPISHARD_CHECK=1."""
@@ -150,13 +152,12 @@ def _cuda_buffers(communicator: Communicator) -> Buffers:
 
 
 simulated: ContextVar[Context] = ContextVar("mpishard.simulated")
-connections: list[Context] = []
-"""Those of `connect`, latest last. They hold for the whole process, so for a notebook's every cell."""
-_process = cache(Context)
+contexts = [Context()]
+"""The process's own, and then those of `connect`, which hold for a notebook's every cell."""
 
 
 def current() -> Context:
-    return simulated.get(None) or (connections[-1] if connections else _process())
+    return simulated.get(None) or contexts[-1]
 
 
 def place_of(mesh: Mesh) -> Place:

@@ -1,8 +1,10 @@
-"""Runs lowered steps. Every one passes through `observed`."""
+"""Runs steps. Every one passes through `observed`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from threading import get_ident
 from time import perf_counter
@@ -19,6 +21,10 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 
+shows_copies = ContextVar("mpishard.shows_copies", default=True)
+"""Whether observers see the steps in which nothing travels. A program does not list those."""
+
+
 class Observable(Protocol):
     op: str
     bytes_received: int
@@ -26,7 +32,7 @@ class Observable(Protocol):
 
 
 class Task:
-    """A lowered step, tied to its blocks."""
+    """A step's algorithm, tied to its blocks."""
 
     __slots__ = ("algorithm", "run", "stage")
 
@@ -80,7 +86,7 @@ def observed(step: Observable, action: Callable[[A], T], argument: A) -> T:
     observers, wait_log = communicator.observers, communicator.wait_log
     wait_log.open.append((step.op, step.bytes_received, get_ident()))  # `waiting`, only faster.
     try:
-        if not observers:
+        if not observers or not (shows_copies.get() or getattr(step, "scratch_bytes", True)):
             return action(argument)
         start = perf_counter()
         result = action(argument)
@@ -90,3 +96,27 @@ def observed(step: Observable, action: Callable[[A], T], argument: A) -> T:
     for observe in observers:
         observe(event)
     return result
+
+
+@contextmanager
+def summarised(communicator: Communicator, *ops: str) -> Iterator[None]:
+    """Observers see one event for each of `ops`, however many rounds the data calls for.
+
+    The last also takes in the steps of any other name.
+    """
+    observers, start = communicator.observers, perf_counter()
+    if not observers:
+        yield
+        return
+    outer, events = observers[:], list[Event]()
+    observers[:] = [events.append]
+    try:
+        yield
+    finally:
+        observers[:] = outer
+    for op in ops:
+        own = [each for each in events if (each.op if each.op in ops else ops[-1]) == op]
+        received, seconds = sum(e.bytes_received for e in own), sum(e.seconds for e in own)
+        for observe in outer:
+            observe(Event(op, received, seconds, user_site(), start))
+        start += seconds

@@ -26,6 +26,10 @@ RELAY_SECONDS = 0.2
 """The launcher needs a moment to relay a rank's last words."""
 
 
+at_checked_exit: list[Callable[[], None]] = []
+"""Called when a rank's program has ended well under MPISHARD_CHECK=1, with MPI running."""
+
+
 def watch_if_launched() -> None:
     """For failures that come before the first call."""
     is_child = os.environ.get(_RANKS_PROCESS) not in (None, str(os.getpid()))
@@ -125,9 +129,8 @@ class _Ending:
         elif checking():
             _start_mpi()  # The others may be waiting for that.
             if _running_world() and self.is_rank():
-                from mpishard.executor.context import current
-
-                current().finish()
+                for finish in at_checked_exit:
+                    finish()
 
     def _last_words(self) -> str:
         return f"exited with status {self._status}, which ends the job.\n"
@@ -153,7 +156,7 @@ def _start_mpi_to_end_it() -> None:
 
 def _start_mpi() -> None:
     from mpishard.errors import LaunchError
-    from mpishard.launch.library import start_mpi
+    from mpishard.launch.startup import start_mpi
 
     if "mpi4py.MPI" not in sys.modules:
         with suppress(LaunchError):  # Then nobody can be waiting.

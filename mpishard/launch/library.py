@@ -1,4 +1,4 @@
-"""Loads and starts the MPI library, and notices a launcher that belongs to another."""
+"""Loads the MPI library, and tells which one it is."""
 
 import ctypes
 import os
@@ -33,31 +33,6 @@ def load_mpi() -> ModuleType:
     return MPI
 
 
-def start_mpi() -> None:
-    import mpi4py
-
-    # mpi4py's default is THREAD_MULTIPLE, for which Open MPI may give up its InfiniBand path.
-    if "thread_level" not in vars(mpi4py.rc):
-        mpi4py.rc.thread_level = "serialized"
-    if (
-        "mpi4py.MPI" not in sys.modules
-        and _launcher_speaks_only_pmix()
-        and _is_mpich_without_pmix()
-    ):
-        # It would abort as it starts, and not say what to do.
-        raise _wrong_launcher("it speaks PMIx, which this MPICH does not")
-    mpi = load_mpi()
-    if not mpi.Is_initialized():
-        raise LaunchError(
-            "MPI has not been started, since mpi4py.rc.initialize is False.\n"
-            "Call MPI.Init() before the first call to mpishard."
-        )
-    if mpi.COMM_WORLD.size == 1 and launched_size() > 1:
-        raise _wrong_launcher(
-            f"it started {launched_size()} processes, but each is alone in a world of one rank"
-        )
-
-
 def launched_size() -> int:
     """The number of processes that a launcher says it started."""
     # An mpiexec's word comes first: it may itself use srun, to start one helper on each node.
@@ -80,22 +55,7 @@ def loaded_library() -> Library:
     return Library(vendor, ".".join(map(str, version)), path, _slurm_plugin(symbols))
 
 
-def _wrong_launcher(symptom: str) -> LaunchError:
-    # Imported here, since the launcher is built on this module.
-    from mpishard.launch.launcher import right_commands
-
-    library = loaded_library()
-    return LaunchError(
-        f"the launcher does not fit the loaded {library.vendor} {library.version}: {symptom}.\n"
-        "Start the job with: " + "\nor with: ".join(right_commands(library, launched_size()))
-    )
-
-
-def _launcher_speaks_only_pmix() -> bool:
-    return "PMIX_RANK" in os.environ and not os.environ.keys() & {"PMI_FD", "PMI_PORT"}
-
-
-def _is_mpich_without_pmix() -> bool:
+def is_mpich_without_pmix() -> bool:
     """Asks the library itself, since importing mpi4py's module would start it."""
     from importlib.util import find_spec
 

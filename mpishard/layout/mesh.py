@@ -52,9 +52,10 @@ class Mesh:
     @staticmethod
     def from_mlir(text: str) -> Mesh:
         """The grid that `shard.grid` or `mesh.mesh` declares, with axes "axis0", "axis1", ..."""
-        from mpishard.layout.text.mlir import read_grid
+        from mpishard.layout.parsers.mlir import parse_grid
 
-        return read_grid(text)
+        shape = parse_grid(text)
+        return Mesh(shape, [f"axis{axis}" for axis in range(len(shape))])
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -155,11 +155,21 @@ class Sharding:
         A split dimension keeps the tile size that it has for `shape`, or gets
         `transform(dimension, tile size)`. Any other is whole.
         """
-        from mpishard.layout.tiles import with_transformed_tiles
-
-        return with_transformed_tiles(
-            self, checked_shape(shape), checked_shape(new_shape), transform
-        )
+        shape, new_shape = checked_shape(shape), checked_shape(new_shape)
+        tiles, sizes = self.tile_shape(shape), dict(zip(self._mesh.names, self._mesh.shape))
+        cuts = {d: tiles[d] for d, axes in enumerate(self._axes) if any(sizes[a] > 1 for a in axes)}
+        if not cuts and all(isinstance(rule, str) for rule in self._cuts.values()):
+            return self  # Replicated or maximal, with no size that ties it to a shape.
+        if len(new_shape) != len(shape):
+            raise ShardingError(
+                "a tiled sharding cannot change its number of dimensions, but the shapes are "
+                f"{shape} and {new_shape}.\nGive a new shape of {len(shape)} dimensions."
+            )
+        if transform is not None:
+            for dim, tile in cuts.items():
+                what = f"the tile size from transform({dim}, {tile})"
+                cuts[dim] = whole_number(transform(dim, tile), what)
+        return self._replace(cuts=cuts)
 
     @staticmethod
     def from_hlo(text: str, mesh: Mesh) -> Sharding:
@@ -170,7 +180,8 @@ class Sharding:
         """
         from mpishard.layout.text.hlo import read_hlo
 
-        return read_hlo(text, mesh)
+        mesh, axes = read_hlo(text, mesh)
+        return Sharding(mesh, *axes, cuts="ceil")
 
     def to_hlo(self, shape: ShapeLike, *, mesh: Mesh | None = None) -> str:
         """XLA's text for an array of this shape. Raises if no text gives the same blocks.
@@ -180,7 +191,7 @@ class Sharding:
         """
         from mpishard.layout.text.hlo import write_hlo
 
-        return write_hlo(self, checked_shape(shape), mesh)
+        return write_hlo(self._layout(checked_shape(shape)), self._mesh, mesh)
 
     @staticmethod
     def from_mlir(text: str, mesh: Mesh) -> Sharding:
@@ -190,7 +201,8 @@ class Sharding:
         """
         from mpishard.layout.text.mlir import read_mlir
 
-        return read_mlir(text, mesh)
+        axes, options = read_mlir(text, mesh)
+        return Sharding(mesh, *axes, **options)
 
     def to_mlir(
         self,
@@ -206,7 +218,7 @@ class Sharding:
         """
         from mpishard.layout.text.mlir import write_mlir
 
-        return write_mlir(self, checked_shape(shape), spelling, mesh)
+        return write_mlir(self, self._layout(checked_shape(shape)), spelling, mesh)
 
     def _layout(self, shape: Shape) -> Layout:
         return _layout(self._key, self._checked_ndim(shape))
@@ -238,10 +250,21 @@ class Sharding:
         }
         return {name: value for name, value in options.items() if value and value != "sum"}
 
-    def _repr_html_(self) -> str:
+    def _repr_html_(self, shape: Shape | None = None) -> str:
+        """Without a shape, the picture shows an array that fits."""
         from mpishard.layout.pictures.html import html
 
-        return html(self)
+        layout = self._layout(self._fitting_shape() if shape is None else shape)
+        return html(layout, repr(self), is_example=shape is None)
+
+    def _fitting_shape(self) -> Shape:
+        counts = [self._mesh._size_along(map(self._mesh.names.index, axes)) for axes in self._axes]
+        counts += [1] * (self._least_ndim - len(counts))
+        shape = [count * max(1, max(counts) // count) * 2 for count in counts]
+        for dim, rule in self._cuts.items():
+            if not isinstance(rule, str):
+                shape[dim] = rule * counts[dim] if isinstance(rule, int) else rule[-1]
+        return tuple(shape)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sharding) and self._key == other._key

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.errors import ShardingError, whole_number
+from mpishard.errors import ShardingError
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape
 from mpishard.layout.reductions import check_reducible
@@ -19,7 +19,7 @@ from mpishard.planner.patterns import Pattern, pattern_of
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.route import Route
 from mpishard.planner.schedule import Schedule
-from mpishard.planner.steps import Move, check_scratch
+from mpishard.planner.steps import Move, check_scratch, checked_scratch
 
 
 def plan(
@@ -70,14 +70,6 @@ def window_step(
     """Gives the holders of each block of `target` its window, in a buffer apart from the source."""
     route = Route(source.without_halo(), target, modes, windows)
     return Move(Pattern("update_halo"), route, dtype, None)
-
-
-def checked_scratch(max_scratch: Any) -> int | None:
-    if max_scratch is None:
-        return None
-    if isinstance(max_scratch, float) and max_scratch.is_integer():
-        max_scratch = int(max_scratch)  # People write 4e6.
-    return whole_number(max_scratch, "max_scratch, in bytes,")
 
 
 @lru_cache(maxsize=128)

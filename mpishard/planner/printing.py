@@ -1,33 +1,19 @@
-"""Schedules as text."""
+"""Steps, costs and arrays as text."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from mpishard.errors import listing
 from mpishard.layout.box import Shape
-from mpishard.layout.mesh import describe
 from mpishard.layout.sharding import Sharding
 from mpishard.planner.cost import Cost, Network, cost_of
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 from mpishard.planner.units import counted, size_text, time_text
-
-if TYPE_CHECKING:
-    from mpishard.planner.schedule import Schedule
-
-
-def schedule_text(schedule: Schedule, network: Network) -> str:
-    source, target, cost = schedule.source, schedule.target, schedule.cost_on(network)
-    change = " -> ".join(sharding_text(each, len(schedule.shape)) for each in (source, target))
-    if target.mesh != source.mesh:
-        change += f" on {describe(target.mesh)}"
-    lines = [f"{array_text(schedule.shape, schedule.dtype)} on {describe(source.mesh)}: {change}"]
-    lines += [f"  {n}. {step_text(step)}" for n, step in enumerate(schedule.steps, 1)]
-    return "\n".join([*lines, cost_text(cost, network)])
 
 
 def cost_text(cost: Cost, network: Network) -> str:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from mpishard.layout.box import Shape
+from mpishard.layout.mesh import describe
 from mpishard.layout.sharding import Sharding
+from mpishard.planner import serial
 from mpishard.planner.boundary import Modes
 from mpishard.planner.cost import Cost, Network, cost_of
-from mpishard.planner.printing import schedule_text
+from mpishard.planner.printing import array_text, cost_text, sharding_text, step_text
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 
@@ -45,7 +47,13 @@ class Schedule:
 
     def describe(self, network: Network) -> str:
         """As `str`, with the time estimated for this network."""
-        return schedule_text(self, network)
+        source, target = self.source, self.target
+        change = " -> ".join(sharding_text(each, len(self.shape)) for each in (source, target))
+        if target.mesh != source.mesh:
+            change += f" on {describe(target.mesh)}"
+        lines = [f"{array_text(self.shape, self.dtype)} on {describe(source.mesh)}: {change}"]
+        lines += [f"  {n}. {step_text(step)}" for n, step in enumerate(self.steps, 1)]
+        return "\n".join([*lines, cost_text(self.cost_on(network), network)])
 
     def verify(self) -> None:
         """Prove without data that the steps do their job, or raise `ShardingError` with the fault.
@@ -55,20 +63,18 @@ class Schedule:
         """
         from mpishard.planner.verification import verify
 
-        verify(self)
+        verify(self.shape, self.dtype, (self.source, self.target), self.steps, self.boundary)
 
     def to_json(self) -> str:
         """The schedule as versioned JSON, which every later release reads."""
-        from mpishard.planner.serial import dumps
-
-        return dumps(self)
+        return serial.dumps(
+            self.shape, self.dtype, self.source, self.target, self.steps, self.boundary
+        )
 
     @staticmethod
     def from_json(text: str | bytes) -> Schedule:
         """The schedule that `to_json` wrote. Its form is checked here, and its sense by `verify`."""
-        from mpishard.planner.serial import loads
-
-        return loads(text)
+        return Schedule(*serial.loads(text))
 
     def __repr__(self) -> str:
         return self.describe(Network())

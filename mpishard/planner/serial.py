@@ -3,103 +3,63 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from mpishard.errors import ShardingError, whole_number, whole_numbers
+import mpishard.codec as codec
+from mpishard.errors import whole_numbers
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding, checked_shape
 from mpishard.layout.spec import checked_dtype
-from mpishard.planner.boundary import modes_for
+from mpishard.planner.boundary import Modes, modes_for
 from mpishard.planner.patterns import Pattern
-from mpishard.planner.planning import checked_scratch
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.route import Route
-from mpishard.planner.schedule import Schedule
-from mpishard.planner.steps import Move
+from mpishard.planner.steps import Move, checked_scratch
 
-FORMAT, VERSION = "mpishard.schedule", 1
-MAX_CHARACTERS = 64 << 20
+FORMAT = codec.Format("mpishard.schedule", 1)
+
+
 MAX_RANKS = 1 << 20
-MALFORMED = (
-    ArithmeticError,
-    AttributeError,
-    LookupError,
-    RecursionError,
-    SyntaxError,
-    TypeError,
-    ValueError,
-)
-"""What reading a faulty text can raise."""
 
 _MOVES = ("all_slice", "all_gather", "all_to_all", "permute", "exchange", "update_halo")
 _REDUCTIONS = ("all_reduce", "reduce_scatter")
 
 
-def dumps(schedule: Schedule) -> str:
-    return json.dumps(
-        {
-            "format": FORMAT,
-            "version": VERSION,
-            "shape": schedule.shape,
-            "dtype": dtype_to_descr(schedule.dtype),
-            "source": sharding_fields(schedule.source),
-            "target": sharding_fields(schedule.target),
-            "boundary": schedule.boundary,
-            "steps": [_from_step(step) for step in schedule.steps],
-        }
-    )
+def dumps(
+    shape: Shape,
+    dtype: np.dtype[Any],
+    source: Sharding,
+    target: Sharding,
+    steps: Sequence[Move | Reduce],
+    boundary: Modes | None,
+) -> str:
+    ends = {"source": sharding_fields(source), "target": sharding_fields(target)}
+    way = {"boundary": boundary, "steps": list(map(_from_step, steps))}
+    return json.dumps(FORMAT.header | codec.array_fields(shape, dtype) | ends | way)
 
 
-def loads(text: str | bytes) -> Schedule:
-    try:
-        if len(text) > MAX_CHARACTERS:
-            raise ValueError(f"it has {len(text)} characters, and the limit is {MAX_CHARACTERS}")
-        # Given bytes, json sees to a byte order mark.
-        return _schedule(json.loads(text.encode() if isinstance(text, str) else text))
-    except MALFORMED as error:
-        cause = f"the field {error} is missing" if isinstance(error, KeyError) else str(error)
-        raise ShardingError(
-            f"cannot read a schedule from this text: {cause:.500}\n"
-            "Give the whole of what Schedule.to_json() or `mpishard plan --json` wrote."
-        ) from None
+def loads(text: str | bytes) -> tuple[Any, ...]:
+    """The arguments of `dumps`."""
+    writers = "Schedule.to_json() or `mpishard plan --json`"
+    return FORMAT.read(text, _schedule, "a schedule", writers)
 
 
-def _schedule(fields: Any) -> Schedule:
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise ValueError(f'it is not an object with "format": "{FORMAT}"')
-    if whole_number(fields["version"], "its version", least=1) > VERSION:
-        raise ValueError(
-            f"it has version {fields['version']}, and this mpishard reads up to {VERSION}: upgrade it"
-        )
+def _schedule(fields: Any) -> tuple[Any, ...]:
     shape = checked_shape(fields["shape"])
-    dtype = read_dtype(fields["dtype"])
+    dtype = checked_dtype(codec.read_dtype(fields["dtype"]))
     source, target = read_sharding(fields["source"]), read_sharding(fields["target"])
     source._layout(shape)  # Raises if it does not fit.
     layout = target._layout(shape)
     boundary = None if fields["boundary"] is None else modes_for(fields["boundary"], layout)
     steps = tuple(_step(each, shape, dtype) for each in fields["steps"])
-    return Schedule(shape, dtype, source, target, steps, boundary)
-
-
-def read_dtype(fields: Any) -> np.dtype[Any]:
-    return checked_dtype(descr_to_dtype(_descr(fields)))
-
-
-def _descr(value: Any) -> Any:
-    """JSON has turned the tuples of a structured dtype into lists."""
-    if isinstance(value, str):
-        return value
-    return [
-        (name if isinstance(name, str) else tuple(name), _descr(kind), *map(tuple, shape))
-        for name, kind, *shape in value
-    ]
+    return shape, dtype, source, target, steps, boundary
 
 
 def _from_step(step: Move | Reduce) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mpishard.errors import ShardingError
+from mpishard.errors import ShardingError, whole_number
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.spec import ArraySpec
 from mpishard.planner.parts import Part
@@ -151,3 +151,11 @@ def check_scratch(max_scratch: int | None, least: int) -> None:
             f"per rank, for one element to and from each peer.\nPass max_scratch={least} or more; "
             "a few MiB run at full speed."
         )
+
+
+def checked_scratch(max_scratch: Any) -> int | None:
+    if max_scratch is None:
+        return None
+    if isinstance(max_scratch, float) and max_scratch.is_integer():
+        max_scratch = int(max_scratch)  # People write 4e6.
+    return whole_number(max_scratch, "max_scratch, in bytes,")

@@ -9,20 +9,21 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from mpishard.errors import ShardingError
 from mpishard.layout.blocks import Layout
-from mpishard.layout.box import Box, overlap, shifted, size_of
+from mpishard.layout.box import Box, Shape, overlap, shifted, size_of
 from mpishard.layout.reductions import check_reducible
+from mpishard.layout.sharding import Sharding
 from mpishard.planner.boundary import Modes
 from mpishard.planner.goal import goal_of
 from mpishard.planner.parts import Part
 from mpishard.planner.patterns import Pattern, pattern_of
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.route import Route, idle_axes
-from mpishard.planner.schedule import Schedule
 from mpishard.planner.steps import Move
 
 MOST_MESSAGES = 70_000
@@ -33,18 +34,23 @@ class _Fault(Exception):
     pass
 
 
-def verify(schedule: Schedule) -> None:
-    target = schedule.target._layout(schedule.shape)
-    source = schedule.source._layout(schedule.shape)
+def verify(
+    shape: Shape,
+    dtype: np.dtype[Any],
+    ends: tuple[Sharding, Sharding],
+    steps: Sequence[Move | Reduce],
+    boundary: Modes | None,
+) -> None:
+    source, target = (sharding._layout(shape) for sharding in ends)
     held, wanted = goal_of(source, target)
     pending = set(source.partial) - set(held.partial)
-    for sharding in (schedule.source, schedule.target):
+    for sharding in ends:
         if sharding.partial:
-            check_reducible(sharding.reduction, schedule.dtype)
+            check_reducible(sharding.reduction, dtype)
     ghosts = None
-    for number, step in enumerate(schedule.steps, 1):
+    for number, step in enumerate(steps, 1):
         with _blaming(f"step {number}, {step.op}"):
-            _require(step.dtype == schedule.dtype, f"it moves {step.dtype}")
+            _require(step.dtype == dtype, f"it moves {step.dtype}")
             if step.max_scratch is not None:
                 _require(
                     step.scratch_bytes <= step.max_scratch, "it needs more than its max_scratch"
@@ -80,7 +86,7 @@ def verify(schedule: Schedule) -> None:
             held == wanted or not _lacks(held, wanted),
             "some elements of the target are never written",
         )
-        asked = schedule.boundary if target.has_halo else None
+        asked = boundary if target.has_halo else None
         _require(ghosts == asked, f"the ghost cells are filled by {ghosts} in place of {asked}")
 
 

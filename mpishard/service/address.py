@@ -9,10 +9,11 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from mpishard.codec import MALFORMED, Format, cause
 from mpishard.errors import LaunchError
 from mpishard.service.wire import HANDSHAKE_SECONDS
 
-FORMAT, VERSION = "mpishard.connection", 1
+FORMAT = Format("mpishard.connection", 1)
 MAX_FILE_BYTES = 64 << 10
 
 
@@ -39,7 +40,7 @@ class Address(NamedTuple):
         """The file appears whole, and at no time can anyone but its owner read it."""
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".", delete=False) as draft:
             fields = {"address": self.where, "key": self.key, "node": self.node}
-            json.dump({"format": FORMAT, "version": VERSION, **fields}, draft, indent=2)
+            json.dump(FORMAT.header | fields, draft, indent=2)
         os.replace(draft.name, path)
 
 
@@ -53,17 +54,15 @@ def read_address(path: Path) -> Address:
         data = file.read(MAX_FILE_BYTES)
     try:
         return _address(json.loads(data))
-    except (ValueError, RecursionError) as error:
+    except MALFORMED as error:
         raise LaunchError(
-            f"{str(path)!r} is not a connection file: {error}.\n"
+            f"{str(path)!r} is not a connection file: {cause(error)}.\n"
             "Give the path that `mpishard serve` was given, or a whole copy of that file."
         ) from None
 
 
 def _address(fields: object) -> Address:
-    match fields:
-        case {"format": "mpishard.connection", "version": int(version)} if version > VERSION:
-            raise ValueError(f"it has version {version}, and this mpishard reads up to {VERSION}")
+    match FORMAT.checked(fields):
         case {"address": str(path), "key": str(key), "node": str(node)}:
             return Address(path, key, node)
         case {"address": [str(host), int(port)], "key": str(key), "node": str(node)} if (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Self
 
 from mpishard.errors import LaunchError, whole_number
-from mpishard.executor.context import connections
+from mpishard.executor.context import contexts
 from mpishard.launch.launcher import default_ranks
 from mpishard.planner.units import counted
 from mpishard.service.address import Address, read_address
@@ -44,8 +44,8 @@ def connect(path: str | os.PathLike[str] | None = None, *, ranks: int | None = N
             address = read_address(Path(path).expanduser())
             link = Link(address, lambda: "See the service's own output, and connect again.")
         resources.callback(link.close)
-        connections.append(remote := Remote(link, shares_files=isinstance(address.where, str)))
-        resources.callback(connections.remove, remote)
+        contexts.append(remote := Remote(link, shares_files=isinstance(address.where, str)))
+        resources.callback(contexts.remove, remote)
         return Connection(link, job, resources.pop_all())
 
 

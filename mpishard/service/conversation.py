@@ -17,7 +17,7 @@ from mpishard.executor.sites import replaying
 from mpishard.executor.transport.workers import Workers
 from mpishard.graph.runtime.executable import Executable
 from mpishard.launch.abort import end_job
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block
 from mpishard.service.failures import failure_fields
 from mpishard.service.server import Server
 from mpishard.service.session import Recording, Session
@@ -97,7 +97,7 @@ class Conversation:
             if type(each) is not Block:
                 return "held", [name]
             root = each.owner or each
-            return "held", [name, spec_fields(each.spec), id(root), getattr(root, "borrowed", None)]
+            return "held", [name, spec_fields(each.spec), id(root), root.borrowed]
 
         writer = Writer(refer)
         return Message.of({"value": writer.value(value), "made": [*made], **fields}, writer.buffers)

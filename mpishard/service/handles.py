@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 from mpishard.errors import ServiceError
 from mpishard.executor.client import needs_a_rank
-from mpishard.executor.context import place_of, placed
+from mpishard.executor.context import placed
+from mpishard.layout.box import Box
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block
+from mpishard.ops.comm.movement import gather_p
+from mpishard.ops.core import ArrayValue, bind
 from mpishard.service.link import Link
 
 
@@ -27,20 +29,22 @@ class Root:
         self.borrowed = borrowed
 
 
-class Handle(Block):
-    """What a `ShardedArray` holds in a client: a block's description, without the elements."""
+class Handle(ArrayValue):
+    """What a `ShardedArray` holds in a client: the name of the ranks' blocks."""
 
-    __slots__ = ("held",)
-
-    def __init__(self, held: Held, spec: ArraySpec, root: Any) -> None:
+    def __init__(self, held: Held, spec: ArraySpec, root: Root) -> None:
         self.held, self.spec, self.owner = held, spec, root
-        self.layout, self.place = spec.layout, place_of(spec.sharding.mesh)
 
-    def __getattr__(self, name: str) -> NoReturn:
-        if name.startswith("__") or name in ("memory", "borrowed", "is_plain", "is_scalar"):
-            raise AttributeError(name)
+    @property
+    def box(self) -> Box:
+        raise needs_a_rank(".index")
+
+    def replica(self) -> Any:
+        return bind(gather_p, self, root=None)
+
+    def refusal(self, what: str) -> Exception:
         self.check_current()
-        raise needs_a_rank(f".{name}")
+        return needs_a_rank(what)
 
     def check_current(self) -> None:
         if self.held.link.ended:

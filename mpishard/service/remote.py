@@ -1,4 +1,4 @@
-"""The third interpreter: it sends each call to the resident ranks."""
+"""The interpreter that sends each call to the resident ranks."""
 
 from __future__ import annotations
 
@@ -18,29 +18,28 @@ from mpishard.executor.context import Place
 from mpishard.executor.events import Event
 from mpishard.executor.sites import user_site
 from mpishard.graph.ir.graph import Graph
-from mpishard.graph.serialization.admission import Unsaveable
+from mpishard.graph.serialization.admission import Unsaveable, admit
 from mpishard.graph.serialization.graphs import graph_fields
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.core.bind import Primitive
-from mpishard.ops.core.block import Block
+from mpishard.ops.comm.movement import gather_p, item_p
+from mpishard.ops.core import ERRSTATE, Block, Interpreter, Primitive
 from mpishard.ops.core.complaints import warn
-from mpishard.ops.core.failures import ERRSTATE
+from mpishard.ops.core.interpreter import Eager
 from mpishard.ops.core.operands import bytes_of
-from mpishard.ops.random.counter import Counter
 from mpishard.service.failures import read_failure
 from mpishard.service.handles import Handle, Held, Root
 from mpishard.service.link import Link
-from mpishard.service.values import Reader, Writer, check_call
+from mpishard.service.values import Reader, Writer
 from mpishard.service.wire import LARGE_BYTES, MAX_BUFFER_BYTES, Message, check_size
 
-_IN_THE_CLIENT = {"tell_generator", "seek_generator", "entropy"}
 
-
-class Remote(Client):
+class Remote(Client, Interpreter):
     """The ranks as a client sees them. `shares_files` says that its folders are theirs too."""
 
     def __init__(self, link: Link, shares_files: bool) -> None:
-        super().__init__(link.rank_count)
+        Client.__init__(self, link.rank_count)
+        Interpreter.__init__(self, Eager())
+        self.interpreter = self
         self.link, self._shares_files = link, shares_files
         self._folder: tuple[int, int] | None = None
         self._reader = Reader(self.place(), self._resolve)
@@ -49,29 +48,37 @@ class Remote(Client):
         self._latest_element: dict[Any, Any] = {}
         """Saves a reduction or `x[i, j]` its second round trip. Any other request may outdate it."""
 
-    def bind(
-        self, primitive: Primitive, operands: Sequence[Any], parameters: dict[str, Any]
-    ) -> Any:
-        name = primitive.name
-        if name in _IN_THE_CLIENT or (name == "gather" and type(operands[0]) is Block):
-            return primitive.run(tuple(operands), parameters)
-        if name == "item":
-            scalar = self._latest_element.pop(getattr(operands[0], "held", None), None)
-            if scalar is not None:
-                return scalar
-        if name == "gather":
-            size = bytes_of(primitive.rule(*operands, **parameters))
+    def bind(self, primitive: Primitive, operands: tuple[Any, ...], parameters: Any) -> Any:
+        if primitive.scope == "client" or (primitive is gather_p and type(operands[0]) is Block):
+            return self.parent.bind(primitive, operands, parameters)
+        if primitive.scope == "rank" and primitive.staged:
+            return primitive.staged(self._send, *operands, **parameters)
+        if primitive is gather_p:  # Whatever its root, the client gets it, by way of rank 0.
+            size = bytes_of(gather_p.plan(operands[0].spec, **parameters).result)
             check_size(size, MAX_BUFFER_BYTES, "plain arrays")
             np.empty(size, np.uint8)  # Later, a lack of room would cost the connection.
-            return self._ask("gather", *operands)
+            return self._ask("bind", gather_p.name, operands, {"root": 0})[0]
+        if primitive is item_p and getattr(operands[0], "held", None) in self._latest_element:
+            return self._latest_element.pop(operands[0].held)
+        return self._send(primitive, *operands, **parameters)
+
+    def require_rank(self, what: str) -> None:
+        raise needs_a_rank(what)
+
+    def plain_root(self) -> int:
+        return 0
+
+    def _send(self, primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
         with _explained():
-            check_call(name, (), parameters)
-        scattered = name == "from_local" and not is_replicated(parameters["spec"])
-        result, scalar = self._ask("bind", name, operands, parameters, for_rank_0=scattered)
+            admit(primitive, operands, parameters, Writer.scopes)
+        scattered = primitive.own_operands and not is_replicated(parameters["spec"])
+        result, scalar = self._ask(
+            "bind", primitive.name, operands, parameters, for_rank_0=scattered
+        )
         self._latest_element = {} if scalar is None else {result.held: scalar}
         return result
 
-    def compile(self, graph: Graph) -> Callable[[Sequence[Any]], list[Any]]:
+    def compile(self, graph: Graph, here: Any) -> Any:
         kept = {str(id(each)): each for each in _staying(graph)}
         writer = Writer(lambda each: ("kept", str(id(each))) if str(id(each)) in kept else None)
         with _explained():
@@ -178,12 +185,9 @@ class Remote(Client):
 
 def _staying(graph: Graph) -> Iterator[Any]:
     """The callbacks and generators of a program, which the ranks reach by calling back."""
-    for each in graph.instructions:
-        for value in each.parameters.values():
-            if isinstance(value, Graph):
-                yield from _staying(value)
-            elif isinstance(value, Counter) or each.primitive.name == "callback":
-                yield value
+    for each in graph.walk():
+        if each.primitive.scope == "client":
+            yield from (value for value in each.parameters.values() if not isinstance(value, int))
 
 
 @contextmanager

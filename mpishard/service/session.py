@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +14,17 @@ from mpishard.executor.diagnostics.trace import save_trace
 from mpishard.executor.events import Event
 from mpishard.graph.passes import compiled
 from mpishard.graph.runtime.executable import Executable
+from mpishard.graph.serialization.admission import admit
 from mpishard.graph.serialization.graphs import read_graph
 from mpishard.graph.serialization.interface import written_inputs
 from mpishard.graph.serialization.values import named
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.comm.movement import gather_p, item_p
-from mpishard.ops.core.bind import PRIMITIVES
-from mpishard.ops.core.block import Block, Frame
+from mpishard.ops.comm.movement import item_p
+from mpishard.ops.core import Block, Frame, Plan, spec_of
 from mpishard.ops.core.operands import bytes_of
-from mpishard.service.values import Reader, check_call, specs_of
+from mpishard.ops.core.primitive import PRIMITIVES
+from mpishard.service.values import Reader
 from mpishard.service.wire import LARGE_BYTES
 
 
@@ -51,7 +53,6 @@ class Session:
         self.reader = Reader(self._context.place(), self._resolve)
         self._verbs: dict[str, Callable[..., Any]] = {
             "bind": self._bind,
-            "gather": self._gather,
             "compile": self._compile,
             "run": self._run,
             "find_room": lambda size: np.empty(size, np.uint8).size,
@@ -81,27 +82,23 @@ class Session:
 
     def _bind(self, name: str, operands: tuple[Any, ...], parameters: dict[str, Any]) -> Any:
         """The result; and if that is a single element, the scalar, which the client may ask for next."""
-        check_call(name, specs_of(operands) if name == "from_local" else (), parameters)
-        if name == "reshard" and len(operands) == 1:
-            self._find_room(PRIMITIVES[name].rule(*operands, **parameters))
-        result = PRIMITIVES[name].run(operands, parameters)
+        primitive = named(PRIMITIVES, name, "primitive")
+        admit(primitive, operands, parameters, self.reader.scopes)
+        if not (primitive.effects or primitive.aliases):
+            self._find_room(primitive.plan(*map(spec_of, operands), **parameters))
+        result = primitive.run(operands, parameters)
         if type(result) is not Block or result.spec.shape:
             return result, None
         # An element picked by index must be fetched from its rank, which a profile would count.
-        is_due = is_replicated(result.spec) or (name == "slice" and not self._context.observers)
+        is_due = is_replicated(result.spec) or (primitive.alone and not self._context.observers)
         return result, item_p.run((result,), {}) if is_due else None
 
-    def _gather(self, x: Block) -> Any:
-        self._find_room(gather_p.rule(x, root=0))
-        return gather_p.run((x,), {"root": 0})
-
-    def _find_room(self, target: ArraySpec) -> None:
+    def _find_room(self, plan: Plan) -> None:
         """If one rank has no room for its block, the others must not begin to send."""
-        if bytes_of(target) >= LARGE_BYTES:
-            frame = Frame.of(target)
-            self._context.world.agree(
-                lambda: frame.place.buffers.empty(frame.shape, target.dtype).size
-            )
+        for spec in plan.results:
+            if isinstance(spec, ArraySpec) and bytes_of(spec) >= LARGE_BYTES and plan.find_steps():
+                buffers, shape = (frame := Frame.of(spec)).place.buffers, frame.shape
+                self._context.world.on_every_rank(partial(buffers.empty, shape, spec.dtype))
 
     def _compile(self, fields: Any) -> Executable:
         self._kept = {}  # The graph holds them from here on.

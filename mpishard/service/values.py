@@ -16,53 +16,31 @@ from typing import Any
 
 import numpy as np
 
+from mpishard.codec import array_fields
 from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import to_host
 from mpishard.executor.transport.interface import Bytes
-from mpishard.graph.ir.graph import Instruction
 from mpishard.graph.serialization import values
-from mpishard.graph.serialization.admission import Unsaveable, check_names
 from mpishard.graph.serialization.values import numbered
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.layout.splits import is_replicated
-from mpishard.ops.core.bind import PRIMITIVES
-from mpishard.ops.core.operands import Spec, spec_of
+from mpishard.ops.core import Spec
 from mpishard.ops.creation.basic import Suggested
 from mpishard.planner.serial import sharding_fields
 
 _MOST_KNOWN = 1024
 _INLINE_BYTES = 128
-_NOT_SENT = {"shard_map", "start_halo", "fused", "combine", "termwise"}
-"""They hold a user's code, or leave something under way, or only the compiler makes them."""
-
-
-def check_call(name: Any, operands: Sequence[Spec], parameters: dict[str, Any]) -> None:
-    if name not in PRIMITIVES or name in _NOT_SENT:
-        raise Unsaveable(f"{name!s:.100}, which runs a function of yours on the blocks,")
-    if name == "from_local":
-        spec = parameters["spec"]
-        whole = is_replicated(spec) or spec.sharding.mesh.ranks == (0,)
-        if not whole or any(given[:2] != spec[:2] for given in operands):
-            raise Unsaveable("an array made from the ranks' own blocks")
-    check_names(parameters)
-
-
-def _check_instruction(each: Instruction) -> None:
-    check_call(each.primitive.name, [value.spec for value in each.operands], each.parameters)
 
 
 class Writer(values.Writer):
     """For one message. `refer` gives the tag and fields of what stays at this end, else None."""
 
     keeps_sites = True
+    scopes = ("program", "service", "client")
 
     def __init__(self, refer: Callable[[Any], tuple[str, Any] | None]) -> None:
         self._refer = refer
         self.buffers: list[Bytes] = []
-
-    def check(self, each: Instruction) -> None:
-        _check_instruction(each)
 
     def spec(self, spec: Spec) -> Any:
         return spec_fields(spec) if isinstance(spec, ArraySpec) else super().spec(spec)
@@ -110,15 +88,14 @@ class Writer(values.Writer):
 class Reader(values.Reader):
     """For one connection. `resolve` is the other end's `refer`, backwards."""
 
+    scopes = Writer.scopes
+
     def __init__(self, place: Place, resolve: Callable[[str, Any], Any]) -> None:
         self._resolve = resolve
         self._placed = lru_cache(_MOST_KNOWN)(lambda text: values.placed(json.loads(text), place))
         self._array_spec = lru_cache(_MOST_KNOWN)(self._read_array_spec)
         self.buffers: Sequence[Bytes] | None = ()
         """Those of the message at hand; None on a rank that has no use for them."""
-
-    def check(self, each: Instruction) -> None:
-        _check_instruction(each)
 
     def spec(self, fields: Any) -> Spec:
         return self._array_spec(*fields) if isinstance(fields, list) else super().spec(fields)
@@ -176,7 +153,7 @@ def _bare_text(sharding: Sharding, least_ndim: int, device: str | None) -> str:
 
 @lru_cache(_MOST_KNOWN)
 def _array_text(shape: tuple[int, ...], dtype: np.dtype[Any]) -> str:
-    return json.dumps(values.array_fields(shape, dtype))
+    return json.dumps(array_fields(shape, dtype))
 
 
 @lru_cache(_MOST_KNOWN)
@@ -192,7 +169,3 @@ def _elements(buffers: Sequence[Bytes], array: str, data: int | str, is_scalar: 
     elements: Any = np.ndarray(*_read_array(array), _bytes(buffers, data))
     elements.flags.writeable = not is_scalar  # A record is a view, and a write to it would be lost.
     return elements[()] if is_scalar else elements
-
-
-def specs_of(operands: Sequence[Any]) -> list[Spec]:
-    return [spec_of(each) for each in operands if each is not None]

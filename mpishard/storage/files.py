@@ -13,10 +13,10 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete
 from mpishard.arrays.core.creation import new_spec, shard
 from mpishard.arrays.core.dispatch import implements
-from mpishard.arrays.core.staging import eagerly
 from mpishard.errors import one_or_several
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
+from mpishard.ops.core.stack import pushed
 from mpishard.storage.primitives import describe_load_p, file_info_p, load_p, save_p
 
 PathLike = str | os.PathLike[str]
@@ -46,7 +46,7 @@ def load(
     several = isinstance(path, Iterable) and not isinstance(path, str | bytes)
     paths = tuple(map(_text, path)) if several else (_text(path),)  # type: ignore[arg-type]
     asked = {"paths": paths, "name": name, "index": index}
-    with eagerly():  # jit needs the shape now.
+    with pushed(None):  # jit needs the shape now.
         found = bind(describe_load_p, sharding=sharding, **asked)
     spec = new_spec(found["shape"], found["dtype"], sharding)
     if spec.sharding.mesh.device != "cpu":  # A GPU has only one byte order.
@@ -87,7 +87,7 @@ def file_info(path: PathLike) -> dict[str, ArrayInfo]:
 
     All ranks call it. The one array of a .npy file or a bare zarr array has the name "".
     """
-    with eagerly():
+    with pushed(None):
         found = bind(file_info_p, path=_text(path))
     return {name: ArrayInfo(fields) for name, fields in found.items()}
 

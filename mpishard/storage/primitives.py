@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from mpishard.arrays.core.creation import place_for
@@ -11,8 +12,8 @@ from mpishard.executor.communicator import Communicator
 from mpishard.executor.consensus.agreement import check_equal
 from mpishard.executor.protocols.atomic import replacing
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block, primitive
+from mpishard.ops.core.primitive import no_result
 from mpishard.ops.creation.basic import given
 from mpishard.planner.printing import array_text
 from mpishard.storage.formats import npy
@@ -23,12 +24,10 @@ from mpishard.storage.io.blocks import read_slabs, write_slabs
 from mpishard.storage.io.room import block_for
 from mpishard.storage.io.selection import Selection
 
-
-def _no_array(*operands: Any, **parameters: Any) -> None:
-    """The rule of a primitive that makes none."""
+_effect = partial(primitive, writes=(), aliases=(), effects=True)
 
 
-@primitive("file_info", _no_array)
+@_effect("file_info", no_result)
 def file_info_p(result: None, *, path: str) -> dict[str, dict[str, Any]]:
     communicator = place_for(None).communicator
     (path,) = _agreed_paths(communicator, (path,))
@@ -39,7 +38,7 @@ def file_info_p(result: None, *, path: str) -> dict[str, dict[str, Any]]:
     }
 
 
-@primitive("describe_load", _no_array)
+@_effect("describe_load", no_result)
 def describe_load_p(
     result: None, *, paths: tuple[str, ...], name: str | None, index: Any, sharding: Any
 ) -> dict[str, Any]:
@@ -55,7 +54,7 @@ def describe_load_p(
     return {"shape": selection.shape, "dtype": selection.dtype}
 
 
-@primitive("load", given)
+@_effect("load", given, what="ms.load, which reads a file")
 def load_p(
     result: ArraySpec, *, spec: ArraySpec, paths: tuple[str, ...], name: str | None, index: Any
 ) -> Block:
@@ -81,7 +80,7 @@ def load_p(
     return block
 
 
-@primitive("save", _no_array)
+@_effect("save", no_result, what="ms.save, which writes a file")
 def save_p(
     result: None,
     x: Block,

@@ -31,7 +31,7 @@ def test_single_copy_stays_within_a_host(tmp_path):
     # These hosts share process ids, so a read across them would succeed: it has to be watched for.
     text = """
         import json, os
-        from mpishard.executor import peer_memory
+        from mpishard.executor.transport import peer_memory
         from mpishard.executor.context import current
 
         touched, read = [], peer_memory.read

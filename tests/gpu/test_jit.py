@@ -7,11 +7,11 @@ from importlib.metadata import files
 
 import numpy as np
 import pytest
+from support.graphs import EXPRESSIONS
 
 import mpishard as ms
 from mpishard.ops.loops.codegen.cuda import CudaKernel
 from mpishard.ops.loops.codegen.cuda_source import OPTIONS, cuda_source
-from mpishard.ops.loops.codegen.expressions import EXPRESSIONS
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
 
 TYPES = ["?", "i1", "u2", "i8", "u8", "f4", "f8"]

@@ -10,7 +10,7 @@ from support import jobs
 slow = pytest.mark.slow
 THREAD = "threading.Thread(target=time.sleep, args=(99,)).start()"
 LAUNCHERS_RANK = 'os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK"))'
-HURRY = "from mpishard.executor import abort; abort._GRACE_SECONDS = 0.75"
+HURRY = "from mpishard.launch import abort; abort._GRACE_SECONDS = 0.75"
 CHECKED = {"MPISHARD_CHECK": "1"}
 
 
@@ -144,7 +144,7 @@ def test_the_watchdog_explains_the_commonest_hang_and_the_timeout_ends_it(job):
 
 @slow
 def test_the_timeout_covers_a_rank_that_never_starts_mpi(job):
-    hurry = "from mpishard.executor import watchdog; watchdog._START_SECONDS = 0"
+    hurry = "from mpishard.executor.transport import watchdog; watchdog._START_SECONDS = 0"
     text = f"{hurry}\nif {LAUNCHERS_RANK} == '0':\n    ms.barrier()\ntime.sleep(99)"
     process = job(text, MPISHARD_TIMEOUT="0.1")
     assert process.returncode != 0
@@ -208,7 +208,7 @@ def test_a_sound_program_is_left_alone(job):
         both = MPI.COMM_WORLD.Dup()
         ms.make_mesh(2, "x", comm=both)
         both.Free()
-        with current().world.diary.idle():
+        with current().world.wait_log.idle():
             time.sleep(1.5 * ms.rank())
             ms.barrier()
         if ms.rank() == 0:

@@ -20,7 +20,7 @@ from support.programs import check as check_program
 from support.service import eventually, ranks_under, serving
 
 import mpishard as ms
-from mpishard.executor.context import connections
+from mpishard.executor.context import contexts
 from mpishard.launch import signals
 from mpishard.service.wire import Wire
 
@@ -302,7 +302,7 @@ def test_ctrl_c_loses_nothing():
 @pytest.fixture
 def alone_on_the_wire(connection):
     """Keeps the thread that tidies up off the wire."""
-    with connections[-1].link._lock:
+    with contexts[-1].link._lock:
         yield
 
 

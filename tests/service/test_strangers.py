@@ -88,8 +88,8 @@ def test_requests_that_make_no_sense_are_answered_with_errors(path):
         ({}, "verb"),
         ({"verb": "eval", "arguments": ["1"]}, "no request called"),
         ({"verb": "tidy", "arguments": [], "dropped": 1}, "not iterable"),
-        ({"verb": "gather", "arguments": [{"held": "9.9"}]}, "no array called"),
-        (call("fused"), "function of yours"),
+        ({"verb": "bind", "arguments": ["gather", [{"held": "9.9"}]]}, "no array called"),
+        (call("fused"), "the primitive fused"),
         (call("elementwise", function={"function": "os.system"}), "no function called"),
         (call("complain", message="1", error="eval"), "unknown error"),
     ]

@@ -164,7 +164,7 @@ def test_no_rank_holds_much_more_than_its_block(tmp_path):
 def test_a_missing_library_gives_its_install_command(tmp_path, monkeypatch, suffix, library, extra):
     path = tmp_path / f"a{suffix}"
     ms.simulate(lambda: ms.save(path, A), ranks=1)
-    monkeypatch.delitem(sys.modules, f"mpishard.storage.{extra}")
+    monkeypatch.delitem(sys.modules, f"mpishard.storage.formats.{extra}.format")
     monkeypatch.setitem(sys.modules, library, None)
     for call in (lambda: ms.load(path), lambda: ms.save(path, A)):
         with pytest.raises(ImportError, match=rf"pip install 'mpishard\[{extra}\]'"):

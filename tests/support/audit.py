@@ -1,31 +1,27 @@
-"""Watches primitives run, and compares what they do with what their rules and `effects` say."""
+"""Watches primitives run, and compares what they do with what they say of themselves."""
 
 import numpy as np
 
-from mpishard.graph.ir import aliasing as effects
 from mpishard.graph.ir.graph import Instruction, Value
-from mpishard.ops.core.bind import PRIMITIVES
-from mpishard.ops.core.block import Block
-from mpishard.ops.core.operands import spec_of
+from mpishard.ops.core import Block, Primitive, spec_of
 
 
 def audit(monkeypatch):
     """Every primitive is checked from now on. Gives the set of the names of those that have run."""
     seen = set()
-    for each in PRIMITIVES.values():
-        monkeypatch.setitem(vars(each), "run", _audited(each, each.run, seen))
+    monkeypatch.setattr(Primitive, "run", _audited(Primitive.run, seen))
     return seen
 
 
-def _audited(primitive, run, seen):
-    def audited(operands, parameters):
+def _audited(run, seen):
+    def audited(primitive, operands, parameters):
         before = [_elements(each).tobytes() for each in operands]
-        found = run(operands, parameters)
+        found = run(primitive, operands, parameters)
         seen.add(primitive.name)
         results = found if type(found) is tuple else (found,)
         values = tuple(Value(None) for _ in operands), tuple(Value(None) for _ in results)
         call = Instruction(primitive, values[0], parameters, values[1])
-        written = [x for x, value in zip(operands, call.operands) if value in effects.written(call)]
+        written = [x for x, value in zip(operands, call.operands) if value in call.written]
         for x, earlier in zip(operands, before):
             changed = _elements(x).tobytes() != earlier
             assert not changed or any(_share(x, w) for w in written), f"{primitive.name} writes"
@@ -37,11 +33,14 @@ def _audited(primitive, run, seen):
 
 
 def _check_results(call, operands, results):
-    name, promised = call.primitive.name, call.primitive.rule(*operands, **call.parameters)
-    assert promised is not None or effects.is_observable(call), f"{name} seems to do nothing"
-    if effects.is_view(call) and name != "from_local" and results[0].local.size:
+    name, promised = (
+        call.primitive.name,
+        call.primitive.plan(*map(spec_of, operands), **call.parameters).result,
+    )
+    assert promised is not None or call.has_effects, f"{name} seems to do nothing"
+    if call.is_view and name != "from_local" and results[0].local.size:
         assert _share(results[0], operands[0]), f"{name} copies"
-    shared = {value for group in effects.sharing(call) for value in group}
+    shared = {value for group in call.shares for value in group}
     for x, value, spec in zip(
         results, call.results, promised if type(promised) is tuple else [promised]
     ):

@@ -55,7 +55,16 @@ def under_jit(function):
             if "jit" not in str(error):
                 raise
             calls = traceback.extract_tb(error.__traceback__)
-            print("jit refuses", *(each.name for each in calls if "surface" in each.filename))
+            names = [
+                e.name
+                for e in calls
+                if "arrays/numpy" in e.filename
+                or "arrays/creation" in e.filename
+                or "arrays/lax" in e.filename
+            ]
+            open("/tmp/w/refused", "a").write(
+                f"{names[:1]} {str(error).split(': ', 1)[1][:60]} {os.environ.get('PYTEST_CURRENT_TEST').split('[')[0] if not names else ''}\n"
+            )
         return function(*arrays)
 
     return run

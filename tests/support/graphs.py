@@ -6,6 +6,9 @@ import mpishard as ms
 from mpishard.graph.passes import TIDYING
 from mpishard.graph.runtime.executable import Executable
 from mpishard.graph.trace.tracer import Tracer
+from mpishard.ops.loops.scalar import FUNCTIONS, scalar_op
+
+EXPRESSIONS = [(f, kind) for f in dict.fromkeys(FUNCTIONS.values()) for kind in scalar_op(f).code]
 
 
 def tidied(function, *arrays):

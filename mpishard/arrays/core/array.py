@@ -10,24 +10,19 @@ from numpy.typing import DTypeLike, NDArray
 
 from mpishard.arrays.core.aliases import Alias, Memory, c_strides
 from mpishard.arrays.core.protocols import NumPyProtocols
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.errors import ShardingError
-from mpishard.executor.client import client, refuse_in_client
 from mpishard.executor.memory.buffers import as_array
 from mpishard.executor.runner import Exchange
 from mpishard.layout.box import Shape, slices_of
 from mpishard.layout.mesh import Mesh, describe
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.comm.halo import accumulate_halo_p, start_halo_p, update_halo_p
-from mpishard.ops.comm.movement import gather_p, replica, reshard_p
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.block import Block, check_complete
-from mpishard.ops.core.operands import RunTimeNumber
+from mpishard.ops.comm.halo import accumulate_halo_p, copy_halo_p, start_halo_p, update_halo_p
+from mpishard.ops.comm.movement import gather_p, reshard_p
+from mpishard.ops.core import ArrayValue, Primitive, RunTimeNumber, bind, check_complete
 from mpishard.planner.boundary import Boundary
-from mpishard.planner.planning import checked_scratch
 from mpishard.planner.printing import array_text, sharding_text
-from mpishard.planner.units import size_text
+from mpishard.planner.steps import checked_scratch
 
 
 class ShardedArray(NumPyProtocols):
@@ -39,21 +34,21 @@ class ShardedArray(NumPyProtocols):
 
     __slots__ = ("__weakref__", "_alias", "_value")
 
-    def __init__(self, value: Block, alias: Alias | None = None) -> None:
+    def __init__(self, value: ArrayValue, alias: Alias | None = None) -> None:
         self._value = value
         """The interpreter's. A view's shares its elements with the array's."""
         self._alias = alias
         """None for as long as the array has had no view, which keeps small operations fast."""
 
     @property
-    def _base(self) -> Block:
+    def _base(self) -> ArrayValue:
         """The value, for reading its elements."""
         if self._alias is not None:
             memory = self._value.memory = self._alias.memory
             memory.check_current()
         return self._value
 
-    def _writable(self) -> Block:
+    def _writable(self) -> ArrayValue:
         """The value, for writing its elements. Once that is done, call `_record_write`."""
         check_complete(self._value.spec)
         if self._alias is not None and not self._alias.writeable:
@@ -117,8 +112,7 @@ class ShardedArray(NumPyProtocols):
     @property
     def index(self) -> tuple[slice, ...]:
         """Where this rank's block lies in the whole array."""
-        refuse_in_client(".index", self._value.place.context)
-        return slices_of(self._value.layout.box(self._value.place.rank))
+        return slices_of(self._value.box)
 
     @property
     def local(self) -> NDArray[Any]:
@@ -159,6 +153,11 @@ class ShardedArray(NumPyProtocols):
                 f"out= must be a sharded array, but is of type {type(out).__name__}.\n"
                 "Make it with ms.empty(x.shape, x.dtype, sharding=target), or leave it out."
             )
+        if out._value is self._value:
+            raise ShardingError(
+                "out= is the array that is being resharded, which cannot be done in place.\n"
+                "Pass another array, as in ms.empty(x.shape, x.dtype, sharding=target)."
+            )
         if out._alias is None and self._alias is None:
             bind(reshard_p, self._value, out._value, sharding=sharding, max_scratch=limit)
         else:
@@ -178,11 +177,7 @@ class ShardedArray(NumPyProtocols):
         `boundary` is "wrap", "edge", "reflect", "symmetric" or "constant" (with `value`), or one of
         them for each dimension. None leaves the ghost cells outside the array alone.
         """
-        if isinstance(value, ShardedArray | RunTimeNumber) and is_tracing():
-            given = value._base if isinstance(value, ShardedArray) else value.as_operand()
-            bind(update_halo_p, self._base, given, boundary=boundary)
-        else:
-            bind(update_halo_p, self._base, boundary=boundary, value=value)
+        self._fill_halo(update_halo_p, boundary, value)
 
     def start_halo(self, boundary: Boundary = None, value: Any = 0) -> Exchange:
         """Begin `update_halo` and return at once. Call `.wait()` on the result to finish it.
@@ -190,11 +185,17 @@ class ShardedArray(NumPyProtocols):
         The ghost cells get the values that the array has now, so `local` may be read and written
         in the meantime.
         """
-        if is_tracing() or client():
-            self.update_halo(boundary, value)
-            return Exchange(None)
-        exchange: Exchange = bind(start_halo_p, self._base, boundary=boundary, value=value)
+        exchange: Exchange = self._fill_halo(start_halo_p, boundary, value)
         return exchange
+
+    def _fill_halo(self, primitive: Primitive, boundary: Boundary, value: Any) -> Any:
+        if isinstance(value, ShardedArray):
+            value = value._base
+        elif isinstance(value, RunTimeNumber):
+            value = value.as_operand()
+        if isinstance(value, ArrayValue | float):
+            return bind(primitive, self._base, value, boundary=boundary)
+        return bind(primitive, self._base, boundary=boundary, value=value)
 
     def accumulate_halo(self, boundary: Boundary = None) -> None:
         """The adjoint of `update_halo`: add each ghost cell to the element that it shows, and zero it."""
@@ -215,12 +216,12 @@ class ShardedArray(NumPyProtocols):
                 "ms.vectorize for NumPy's, or add like=x; for a list, np.stack([x, y]); and for "
                 "plain[x] or plain[...] = x, make that array with ms.asarray(plain)."
             )
-        return np.array(replica(self._base).view(), dtype, copy=copy)
+        return np.array(self._base.replica().view(), dtype, copy=copy)
 
     def __copy__(self, memo: object = None) -> ShardedArray:
         duplicate = self.reshard(self.sharding)
-        if self._value.layout.has_halo and not client():
-            duplicate.padded = self.padded
+        if self._value.layout.has_halo:
+            bind(copy_halo_p, duplicate._value, self._base)
         return duplicate
 
     __deepcopy__ = __copy__
@@ -232,13 +233,11 @@ class ShardedArray(NumPyProtocols):
         )
 
     def _repr_html_(self) -> str:
-        from mpishard.layout.pictures.html import html
-
-        return html(self.sharding, self.shape)
+        return self.sharding._repr_html_(self.shape)
 
     def __str__(self) -> str:
         """The values where this rank has them all; it never communicates."""
-        return str(replica(self._base)) if is_replicated(self._value.spec) else repr(self)
+        return str(self._base.replica()) if is_replicated(self._value.spec) else repr(self)
 
     def __format__(self, spec: str) -> str:
         return (
@@ -246,13 +245,7 @@ class ShardedArray(NumPyProtocols):
         )
 
     def __repr__(self) -> str:
-        whole = (
-            f"{array_text(self.shape, self.dtype)} on {describe(self.mesh)}: "
-            f"{sharding_text(self.sharding, self.ndim)}"
+        return (
+            f"<ShardedArray {array_text(self.shape, self.dtype)} on {describe(self.mesh)}: "
+            f"{sharding_text(self.sharding, self.ndim)}; {self._value!r}>"
         )
-        if type(self._value) is not Block:
-            return f"<ShardedArray {whole}; {self._value!r}>"
-        place, block = self._value.place, self._value.local
-        elements = ", ".join(f"{elements.start}:{elements.stop}" for elements in self.index)
-        holds = f"[{elements}], {size_text(block.nbytes)}" if block.size else "nothing"
-        return f"<ShardedArray {whole}; rank {place.rank} holds {holds} on {place.device}>"

@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.staging import refuse_under_jit
 from mpishard.errors import MismatchError, ShardingError, who_has_what
-from mpishard.executor.client import refuse_in_client
 from mpishard.executor.consensus.agreement import check_equal
 from mpishard.executor.consensus.checking import their_lines
 from mpishard.executor.context import place_of, placed_sharding
@@ -21,7 +19,8 @@ from mpishard.executor.memory.buffers import as_array
 from mpishard.layout.box import Shape
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape
 from mpishard.layout.spec import ArraySpec, checked_dtype
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind, current_interpreter
+from mpishard.ops.core.stack import require_values
 from mpishard.ops.creation.basic import from_local_p
 
 
@@ -47,11 +46,11 @@ def from_local(
     the sharding's. With `padded`, the blocks include their ghost cells. A rank outside the mesh
     passes None or an empty array.
     """
-    refuse_under_jit(
+    require_values(
         "from_local cannot wrap blocks",
         "Call it outside and pass the array in, or use ms.shard_map.",
     )
-    refuse_in_client("from_local")
+    current_interpreter().require_rank("from_local")
     sharding = placed_sharding(sharding)
     mesh = sharding.mesh
     local, wrappers = None, place_of(mesh).context.wrappers
@@ -96,7 +95,7 @@ def from_local(
     spec = ArraySpec(whole_shape, dtype, sharding)
     writable = all(each.writable for each in found.values())
     x = ShardedArray(bind(from_local_p, local, spec=spec, padded=padded, writable=writable))
-    if getattr(x._value, "borrowed", None) and all(each.is_unwrapped for each in found.values()):
+    if x._value.borrowed and all(each.is_unwrapped for each in found.values()):
         x._value.borrowed, wrappers[id(local)] = "first", x._value
     if not all(each.in_c_order for each in found.values()):
         x._aliased().memory.regular = False

@@ -1,4 +1,4 @@
-"""How a function of the surface reaches the door, and hands its result back as NumPy would."""
+"""How one of NumPy's functions calls a primitive, and hands its result back as NumPy would."""
 
 from __future__ import annotations
 
@@ -8,22 +8,27 @@ from typing import Any
 import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.executor.context import current
 from mpishard.executor.memory.buffers import as_array
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.layout.splits import Split, everybody, is_replicated, splits_of
 from mpishard.ops.comm.movement import item_p, python_number_p
-from mpishard.ops.core.bind import Primitive, bind
-from mpishard.ops.core.operands import WEAK_TYPES, RunTimeNumber
+from mpishard.ops.core import WEAK_TYPES, Primitive, RunTimeNumber, bind
+from mpishard.ops.core.primitive import applied
 from mpishard.ops.creation.basic import from_local_p
 
 
 def apply(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
-    """`bind` for whatever users pass as arrays. Gives a sharded array, or a tuple of them."""
-    found = bind(primitive, *map(operand, operands), **parameters)
-    return tuple(map(ShardedArray, found)) if type(found) is tuple else ShardedArray(found)
+    """`bind` for whatever users pass as arrays. Gives a sharded array, a tuple of them, or None."""
+    written = applied(primitive.writes, parameters)
+    values = [x._writable() if n in written else operand(x) for n, x in enumerate(operands)]
+    found = bind(primitive, *values, **parameters)
+    for number in written:
+        operands[number]._record_write()
+    return (
+        tuple(map(ShardedArray, found)) if type(found) is tuple else found and ShardedArray(found)
+    )
 
 
 def operand(value: Any) -> Any:
@@ -119,6 +124,6 @@ def _wrapped(plain: Any, sharding: Sharding) -> ShardedArray:
     writable = getattr(plain.flags, "writeable", True)
     x = ShardedArray(bind(from_local_p, plain, spec=spec, padded=False, writable=writable))
     x._aliased().memory.regular = plain.flags.c_contiguous
-    if is_tracing():  # The program has a copy of the plain array, so a write would be lost.
+    if x._value.is_constant:
         x._alias = x._aliased()._replace(writeable=False)
     return x

@@ -12,10 +12,8 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, holds_sharded
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import assign
-from mpishard.arrays.core.staging import is_tracing, refuse_under_jit
 from mpishard.arrays.core.views import inverse, transposed, with_ndim
 from mpishard.errors import ShardingError
-from mpishard.executor.client import client
 from mpishard.executor.consensus.agreement import check_equal
 from mpishard.executor.context import Place, current, place_of, placed, placed_sharding
 from mpishard.executor.memory.buffers import as_array, to_host
@@ -24,8 +22,8 @@ from mpishard.layout.mesh import checked_rank, single
 from mpishard.layout.resembling import permuted, resembling
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape, default_sharding
 from mpishard.layout.spec import ArraySpec, checked_dtype
-from mpishard.ops.core.bind import Primitive, bind
-from mpishard.ops.core.operands import RunTimeNumber
+from mpishard.ops.core import Primitive, RunTimeNumber, bind, current_interpreter
+from mpishard.ops.core.stack import require_values
 from mpishard.ops.creation.basic import Suggested, empty_p, from_local_p, full_p, zeros_p
 from mpishard.planner.printing import array_text
 
@@ -105,12 +103,12 @@ def shard(
     if isinstance(a, ShardedArray):
         return a.reshard(default_sharding(a.mesh, a.shape) if sharding is None else sharding)
     if root is not None:
-        refuse_under_jit("shard cannot take root=", "Call it outside and pass the array in.")
+        require_values("shard cannot take root=", "Call it outside and pass the array in.")
     place = place_for(sharding)
     whole = None
-    if client() and not is_tracing():  # Only rank 0 needs a copy of the whole.
+    if (nearest := current_interpreter().plain_root()) is not None:
         checked_rank(root or 0, place.size, "root")
-        root = 0
+        root = nearest
 
     def describe() -> tuple[Any, ...]:
         nonlocal whole

@@ -6,10 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.ops.comm.movement import item_p, replica
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.block import Block
-from mpishard.ops.core.operands import RunTimeNumber
+from mpishard.ops.comm.movement import item_p
+from mpishard.ops.core import RunTimeNumber, bind
 
 
 class Deferred:
@@ -44,10 +42,6 @@ def _travels(value: Any) -> bool:
 def _maker(value: Any) -> Callable[[Any], Any]:
     if not isinstance(value, ShardedArray):
         return lambda number: number
-    if getattr(value._value, "is_scalar", False):
+    if value._value.is_scalar:
         return lambda block: bind(item_p, block)
-    return _plain if getattr(value._value, "is_plain", False) else ShardedArray
-
-
-def _plain(block: Block) -> Any:
-    return replica(block).copy()
+    return (lambda block: block.replica().copy()) if value._value.is_plain else ShardedArray

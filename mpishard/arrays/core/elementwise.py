@@ -18,13 +18,10 @@ from mpishard.arrays.core.calling import (
     scalar_if_0d,
     sharded,
 )
-from mpishard.arrays.core.staging import refuse_under_jit
 from mpishard.arrays.core.views import inverse, transposed, with_ndim
-from mpishard.executor.client import client
-from mpishard.ops.comm.movement import replica
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.operands import RunTimeNumber
-from mpishard.ops.loops import functions
+from mpishard.ops.core import RunTimeNumber, bind
+from mpishard.ops.core.stack import require_values
+from mpishard.ops.loops import scalar
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
 
 
@@ -69,14 +66,14 @@ def writing_to(a: Any, *others: Any) -> Iterator[ShardedArray]:
         raise TypeError(
             f"out=, or what is written, must be an array, but is of type {type(a).__name__}."
         )
-    refuse_under_jit(
+    require_values(
         "a plain array cannot be written with the elements of a sharded one",
         "Write total = total + x for total += x, or make the array with ms.zeros or ms.asarray.",
     )
     target = sharded(a, *others)
     yield target
-    if isinstance(a, np.ndarray) and (target.mesh.device != "cpu" or client()):
-        a[...] = replica(target._base)
+    if isinstance(a, np.ndarray) and not np.may_share_memory(a, found := target._base.replica()):
+        a[...] = found
 
 
 def assign(out: Any, value: Any, where: Any = True) -> None:
@@ -94,7 +91,7 @@ def assign(out: Any, value: Any, where: Any = True) -> None:
 
 def cast(x: ShardedArray, dtype: Any) -> ShardedArray:
     """The array itself if it has this dtype; else a copy that has."""
-    return x if x.dtype == dtype else elementwise(functions.cast, x, dtype=np.dtype(dtype))
+    return x if x.dtype == dtype else elementwise(scalar.cast, x, dtype=np.dtype(dtype))
 
 
 def converted(value: Any, dtype: np.dtype[Any]) -> Any:

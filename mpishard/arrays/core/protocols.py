@@ -10,9 +10,8 @@ import numpy as np
 
 from mpishard.arrays.core.aliases import Alias, is_c_order
 from mpishard.arrays.core.dispatch import FUNCTIONS, dispatch, takes_like
-from mpishard.arrays.core.staging import is_scalar, is_tracing, kept_plain
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.operands import WEAK_TYPES, RunTimeNumber
+from mpishard.layout.splits import is_replicated
+from mpishard.ops.core import WEAK_TYPES, ArrayValue, RunTimeNumber, bind
 from mpishard.ops.loops.elementwise import elementwise_p
 
 _Method = Callable[..., Any]
@@ -25,7 +24,7 @@ def defers_to(other: Any) -> bool:
 
 def _forward(ufunc: np.ufunc) -> _Method:
     def method(self: Any, other: Any) -> Any:
-        # The commonest call of all goes straight to the door.
+        # The commonest call of all goes straight to `bind`.
         kind = type(other)
         if self._alias is None and self._value.spec.shape:
             if kind is type(self) and other._alias is None:
@@ -41,7 +40,7 @@ def _operators(function: Any, forward: _Method | None = None) -> tuple[_Method, 
     """`a + b`, `b + a` and `a += b`."""
 
     def in_place(self: Any, other: Any) -> Any:
-        return function(self, other) if is_scalar(self) else function(self, other, out=(self,))
+        return function(self, other) if self._is_scalar else function(self, other, out=(self,))
 
     return (
         forward or _forward(function),
@@ -75,6 +74,11 @@ def _converted(convert: Callable[[Any], Any]) -> _Method:
 class NumPyProtocols:
     __slots__ = ()
     _alias: Alias | None
+    _value: ArrayValue
+
+    @property
+    def _is_scalar(self) -> bool:
+        return not self.ndim and self._value.is_scalar
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         simple = method == "__call__" and not (keywords or ufunc.signature) and ufunc.nout == 1
@@ -98,7 +102,9 @@ class NumPyProtocols:
         if takes_like(function):
             keywords = {**keywords, "like": self}
         found = dispatch(function, arguments, keywords)
-        return kept_plain(found, [*arguments, *keywords.values()]) if is_tracing() else found
+        return (
+            _kept_plain(found, [*arguments, *keywords.values()]) if self._value.is_plain else found
+        )
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -167,6 +173,20 @@ def _ready_values(inputs: Sequence[Any], kind: Any) -> list[Any] | None:
             return None
         values.append(value)
     return values
+
+
+def _kept_plain(result: Any, arguments: list[Any]) -> Any:
+    """Of plain arrays alone, NumPy's functions make plain ones. Notes that in the result."""
+    if all(each.is_plain for each in _values_in(arguments)):
+        for value in _values_in(result):
+            value.is_plain = value.is_plain or is_replicated(value.spec)
+    return result
+
+
+def _values_in(nested: Any) -> list[Any]:
+    if isinstance(nested, list | tuple):
+        return [value for each in nested for value in _values_in(each)]
+    return [nested._value] if isinstance(nested, NumPyProtocols) else []
 
 
 def _wraps_arrays(kind: type) -> bool:

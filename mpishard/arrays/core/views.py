@@ -12,7 +12,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.slicing import BasicIndex
-from mpishard.ops.core.bind import Primitive, bind
+from mpishard.ops.core import Primitive, bind
 from mpishard.ops.shape.views import slice_p, transpose_p
 
 A = TypeVar("A", ShardedArray, Array)

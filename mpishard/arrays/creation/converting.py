@@ -12,7 +12,6 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, holds_sharded
 from mpishard.arrays.core.creation import filled, new_spec
 from mpishard.arrays.core.dispatch import implements
-from mpishard.arrays.core.staging import is_plain
 from mpishard.arrays.core.views import with_ndim
 from mpishard.arrays.creation.alike import order_after
 from mpishard.executor.context import place_of
@@ -35,7 +34,7 @@ def array(
 
     An array that is sharded already keeps its layout, unless `sharding` is given.
     """
-    if isinstance(object, ShardedArray) and not is_plain(object):
+    if isinstance(object, ShardedArray) and not object._value.is_plain:
         return _converted(with_ndim(object, ndmin), dtype, copy, order, sharding, like)
     _check_may_copy(copy)
     if holds_sharded(object) and not isinstance(object, ShardedArray):

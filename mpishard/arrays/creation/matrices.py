@@ -17,7 +17,7 @@ from mpishard.arrays.creation.converting import asarray
 from mpishard.arrays.creation.ranges import positions
 from mpishard.layout.resembling import line_of
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
 from mpishard.ops.creation.basic import empty_p
 from mpishard.ops.creation.sequences import eye_p, vander_p
 

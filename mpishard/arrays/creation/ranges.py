@@ -21,8 +21,7 @@ from mpishard.arrays.creation.converting import asarray
 from mpishard.arrays.reducing import complain
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.operands import WEAK_TYPES
+from mpishard.ops.core import WEAK_TYPES, bind
 from mpishard.ops.creation.sequences import ramp_p
 
 _DATES = (np.datetime64, datetime.date)

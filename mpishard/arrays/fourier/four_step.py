@@ -22,6 +22,7 @@ from mpishard.layout.splits import Split, assembled
 from mpishard.ops.fourier.lines import fold_p, unfold_p
 from mpishard.ops.fourier.stages import Pass, Stage, Twiddle
 from mpishard.ops.fourier.transform import fft_p
+from mpishard.ops.loops.scalar import composite
 
 
 class FourStep:
@@ -157,5 +158,6 @@ def halve_ends(spectrum: ShardedArray, axis: int, n: int) -> None:
     update(ends, real_over, ends, 2)
 
 
+@composite("real_over")
 def real_over(x: Any, divisor: Any) -> Any:
     return x.real / divisor

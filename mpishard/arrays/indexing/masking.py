@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,19 +13,12 @@ import numpy as np
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, is_split, lifted, operand
 from mpishard.arrays.core.elementwise import assign
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.arrays.indexing.selection import Points, fitted, stored
 from mpishard.arrays.indexing.unsized import Unsized
 from mpishard.arrays.reducing import complain
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.operands import spec_of
-from mpishard.ops.indexing.masks import (
-    compress_p,
-    expand_p,
-    known_offsets,
-    mask_offsets_p,
-    nonzero_p,
-)
+from mpishard.ops.core import bind
+from mpishard.ops.core.stack import pick_form
+from mpishard.ops.indexing.masks import compress_p, expand_p, mask_offsets_p, nonzero_p
 
 _BYTES_PER_POINT = 128
 """Finding a point's owner takes about as long as moving this many bytes."""
@@ -38,9 +33,13 @@ class Masked:
     axis: int
 
     def read(self) -> ShardedArray:
+        if not isinstance(self.mask, ShardedArray):
+            return self._compressed()
+        unsized: Callable[[], ShardedArray] = partial(Unsized.of, self.x, self.mask, self.axis)
+        return pick_form(self._compressed, unsized)()
+
+    def _compressed(self) -> ShardedArray:
         x, mask, axis = self.x, self.mask, self.axis
-        if is_tracing() and isinstance(mask, ShardedArray):
-            return Unsized.of(x, mask, axis)
         lead = int(isinstance(mask, ShardedArray) and is_split(mask) and not is_split(x))
         if _interleaves(mask, 0, mask.ndim) if lead else _interleaves(x, axis, mask.ndim):
             return (self._few_points() or self._merged()).read()
@@ -55,9 +54,14 @@ class Masked:
             value = fitted(value, (*x.shape[:axis], 1, *after))
             value = value[(*[slice(None)] * axis, *[None] * (mask.ndim - 1), ...)]
             assign(x, value, where=mask[(..., *[None] * len(after))])
-        elif is_tracing() and isinstance(mask, ShardedArray):
-            self._write_by_position(value)
-        elif _interleaves(x, axis, mask.ndim) and (points := self._few_points()):
+        elif isinstance(mask, ShardedArray):
+            pick_form(self._write_by_count, self._write_by_position)(value)
+        else:
+            self._write_by_count(value)
+
+    def _write_by_count(self, value: Any) -> None:
+        x, mask, axis = self.x, self.mask, self.axis
+        if _interleaves(x, axis, mask.ndim) and (points := self._few_points()):
             points.write(value)
         elif _interleaves(x, axis, mask.ndim):
             merged = Masked(x.reshard(x.sharding), mask, axis)._merged()
@@ -65,9 +69,8 @@ class Masked:
             assign(x, merged.x.reshape(x.shape))
         else:
             offsets = _offsets(x, mask, axis, 0)
-            value = fitted(value, (*x.shape[:axis], offsets[-1], *after))
-            bind(expand_p, x._writable(), operand(mask), operand(value), axis=axis, offsets=offsets)
-            x._record_write()
+            value = fitted(value, (*x.shape[:axis], offsets[-1], *x.shape[axis + mask.ndim :]))
+            apply(expand_p, x, mask, value, axis=axis, offsets=offsets)
 
     def _write_by_position(self, value: Any) -> None:
         """Each selected element looks its value up, so no layout depends on the mask's elements."""
@@ -112,8 +115,6 @@ def true_elements(mask: ShardedArray) -> tuple[ShardedArray, ...]:
 
 
 def _offsets(x: ShardedArray, mask: Any, axis: int, lead: int) -> tuple[int, ...]:
-    if is_tracing() and not isinstance(mask, ShardedArray):
-        return known_offsets(spec_of(operand(x)), mask, axis)
     return tuple(bind(mask_offsets_p, operand(x), operand(mask), axis=axis, lead=lead))
 
 

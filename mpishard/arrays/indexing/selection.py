@@ -16,8 +16,7 @@ from mpishard.arrays.core.views import with_ndim
 from mpishard.layout.box import Shape
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.splits import everybody
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.operands import spec_of
+from mpishard.ops.core import bind, spec_of
 from mpishard.ops.indexing.deposit import deposit_p
 from mpishard.ops.indexing.lookup import Along, Lookup, point_splits
 from mpishard.ops.indexing.scatter import REDUCTIONS, scatter_p

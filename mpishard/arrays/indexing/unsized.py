@@ -61,7 +61,7 @@ class Unsized(ShardedArray):
     All else needs its value, and so raises.
     """
 
-    __slots__ = ("_elements", "_choice")
+    __slots__ = ("_choice", "_elements")
 
     def __init__(self, elements: ShardedArray, choice: Choice) -> None:
         self._elements, self._choice, self._alias = elements, choice, elements._aliased()

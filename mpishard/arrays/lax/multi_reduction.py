@@ -15,6 +15,7 @@ from mpishard.arrays.core.elementwise import cast, converted, elementwise
 from mpishard.arrays.reducing import reduced
 from mpishard.errors import listing
 from mpishard.layout.reductions import identity
+from mpishard.ops.loops.scalar import composite
 
 _KINDS: dict[str, tuple[np.ufunc, str]] = {
     "add": (np.add, "biuf"),
@@ -89,5 +90,6 @@ def _neutral(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
     return identity(names[ufunc], dtype) if ufunc in names else NOT_GIVEN
 
 
+@composite("multi_reduction.signed")
 def _signed(x: Any, negative: Any) -> Any:
     return np.where(negative, -abs(x), abs(x))

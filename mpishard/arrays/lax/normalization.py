@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import lifted
 from mpishard.arrays.core.elementwise import elementwise
+from mpishard.ops.loops.scalar import composite
 
 
 def batch_norm_training(
@@ -116,6 +117,7 @@ def _like(result: Any, x: ShardedArray) -> ShardedArray:
     return cast
 
 
+@composite("batch_norm.normalized")
 def _normalized(x: Any, mean: Any, gain: Any, offset: Any) -> Any:
     y = x - mean
     y *= gain
@@ -123,10 +125,12 @@ def _normalized(x: Any, mean: Any, gain: Any, offset: Any) -> Any:
     return y
 
 
+@composite("batch_norm.weighted")
 def _weighted(x: Any, mean: Any, grad: Any) -> Any:
     return (x - mean) * grad
 
 
+@composite("batch_norm.operand_grad")
 def _operand_grad(x: Any, grad: Any, mean: Any, mean_grad: Any, slope: Any, gain: Any) -> Any:
     dx = mean - x
     dx *= slope

@@ -11,7 +11,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, lifted
 from mpishard.arrays.lax.arguments import integers, rows, scalar
 from mpishard.layout.box import Shape
-from mpishard.ops.core.operands import RunTimeNumber
+from mpishard.ops.core import RunTimeNumber
 from mpishard.ops.indexing.dynamic_slices import dynamic_slice_p, dynamic_update_slice_p
 from mpishard.ops.windows.sliding import Sliding
 from mpishard.ops.windows.windows import dilate_and_pad_p

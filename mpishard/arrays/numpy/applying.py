@@ -11,7 +11,6 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete, splits_in
 from mpishard.arrays.core.dispatch import implements
-from mpishard.arrays.core.staging import eagerly, is_tracing
 from mpishard.arrays.core.views import transposed
 from mpishard.arrays.shard_map.wrapper import shard_map
 from mpishard.executor.context import place_of
@@ -19,6 +18,7 @@ from mpishard.executor.memory.buffers import as_array
 from mpishard.layout.sharding import Sharding, default_sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import assembled
+from mpishard.ops.core.stack import pick_form, pushed
 from mpishard.ops.sharding.partition import check_replicable
 
 
@@ -61,13 +61,14 @@ def _mapped(
     function: Callable[..., Any], x: ShardedArray, sharding: Sharding, expected: Callable[[], Any]
 ) -> Any:
     """Under jit, a result's shape and dtype must be known beforehand."""
-    spec = ArraySpec._make((*expected(), sharding)) if is_tracing() else None
+    known = pick_form(tuple, expected)()
+    spec = ArraySpec._make((*known, sharding)) if known else None
     return shard_map(function, sharding, sharding, out_shapes=spec)(x)
 
 
 def _guessed(func1d: Callable[..., Any], line: ShardedArray, args: Any, kwargs: Any) -> Any:
     """The shape and dtype for a line of ones. A program raises if the real first line gives others."""
-    with eagerly(), np.errstate(all="ignore"):
+    with pushed(None), np.errstate(all="ignore"):
         ones = place_of(line.mesh).buffers.xp.ones(line.shape, line.dtype)
         found = as_array(func1d(ones, *args, **kwargs))
     return found.shape, found.dtype

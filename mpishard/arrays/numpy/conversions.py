@@ -23,7 +23,7 @@ from mpishard.arrays.core.views import inverse, transposed, view
 from mpishard.layout.spec import checked_dtype
 from mpishard.layout.splits import assembled
 from mpishard.ops.loops.elementwise import elementwise_p
-from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.scalar import cast
 from mpishard.ops.shape.views import complex_part_p, reinterpret_p
 from mpishard.ops.sharding.partition import check_replicable
 

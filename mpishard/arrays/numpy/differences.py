@@ -13,6 +13,7 @@ from mpishard.arrays.core.calling import arraylike, lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import update
 from mpishard.arrays.core.views import along, neighbours
+from mpishard.ops.loops.scalar import composite
 
 _BEFORE, _INNER, _AFTER = slice(None, -2), slice(1, -1), slice(2, None)
 
@@ -114,6 +115,7 @@ def _slope(x: ShardedArray, axis: int, spacing: Any, edge_order: int) -> Any:
     return out
 
 
+@composite("gradient.one_sided")
 def _one_sided(f0: Any, f1: Any, h: Any) -> Any:
     return (f1 - f0) / h
 
@@ -122,6 +124,7 @@ def _one_sided(f0: Any, f1: Any, h: Any) -> Any:
 # `g` and `h` are the steps between the elements, and `even` says whether all steps are equal.
 
 
+@composite("gradient.forward")
 def _forward(f0: Any, f1: Any, f2: Any, g: Any, h: Any, even: Any) -> Any:
     if np.all(even):
         return -1.5 / g * f0 + 2.0 / g * f1 + -0.5 / g * f2
@@ -129,6 +132,7 @@ def _forward(f0: Any, f1: Any, f2: Any, g: Any, h: Any, even: Any) -> Any:
     return -(2.0 * g + h) / (g * span) * f0 + span / (g * h) * f1 + -g / (h * span) * f2
 
 
+@composite("gradient.central")
 def _central(f0: Any, f1: Any, f2: Any, g: Any, h: Any, even: Any) -> Any:
     if np.all(even):
         return (f2 - f0) / (2.0 * g)
@@ -136,6 +140,7 @@ def _central(f0: Any, f1: Any, f2: Any, g: Any, h: Any, even: Any) -> Any:
     return -h / (g * span) * f0 + (h - g) / (g * h) * f1 + g / (h * span) * f2
 
 
+@composite("gradient.backward")
 def _backward(f0: Any, f1: Any, f2: Any, g: Any, h: Any, even: Any) -> Any:
     if np.all(even):
         return 0.5 / g * f0 + -2.0 / g * f1 + 1.5 / g * f2

@@ -10,11 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, complete, is_split, lifted, sharded
 from mpishard.arrays.core.dispatch import implements
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.arrays.core.views import along, with_ndim
 from mpishard.arrays.indexing.masking import Masked
 from mpishard.arrays.indexing.selection import fitted, stored
 from mpishard.arrays.indexing.subscripts import normalized
+from mpishard.ops.core.stack import pick_form
 from mpishard.ops.indexing.lookup import out_of_bounds
 
 
@@ -78,7 +78,7 @@ def _with_axis(arr: Any, obj: Any, axis: int | None, *others: Any) -> tuple[Shar
 
 def _all_but(entry: Any, x: ShardedArray, axis: int) -> Any:
     """A mask for the axis. It is plain where every rank needs all of it, or jit its count."""
-    if isinstance(entry, ShardedArray) or (is_split(x, [axis]) and not is_tracing()):
+    if isinstance(entry, ShardedArray) or is_split(x, pick_form([axis], [])):
         mask = np.ones(x.shape[axis], bool, like=x)
     else:
         mask = np.ones(x.shape[axis], bool)

@@ -18,7 +18,7 @@ from mpishard.arrays.numpy.axes import moveaxis
 from mpishard.arrays.rearranging import allocated, unviewed
 from mpishard.layout.growing import joined
 from mpishard.layout.spec import checked_dtype
-from mpishard.ops.core.operands import WEAK_TYPES
+from mpishard.ops.core import WEAK_TYPES
 
 
 @implements(np.concatenate, np.concat)

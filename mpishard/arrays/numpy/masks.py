@@ -11,11 +11,11 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import assign, delivered, writing_to
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.arrays.core.views import along
 from mpishard.arrays.indexing.flat import repeated_to
 from mpishard.arrays.indexing.masking import Masked, true_elements
 from mpishard.arrays.indexing.selection import stored
+from mpishard.ops.core.stack import pick_form
 
 _BOOL = np.dtype(bool)
 
@@ -63,16 +63,23 @@ def extract(condition: Any, arr: Any) -> Any:
 def place(arr: Any, mask: Any, vals: Any) -> None:
     with writing_to(arr, mask, vals) as x:
         mask, values = _mask_for(x, mask), _flat_values(x, vals)
-        if values.size > 1 and is_tracing():
-            turns = (np.cumsum(mask).reshape(mask.shape) - 1) % values.size
-            assign(x, lifted(values, x)[0][turns], where=mask)
-            return
-        if values.size != 1:
-            count = int(np.count_nonzero(mask))
-            if count and not values.size:
-                raise ValueError("there are elements to fill, but no values")
-            values = repeated_to(values, count, x)
-        x[mask] = values
+        (pick_form(_place_by_count, _place_by_turn) if values.size > 1 else _place_by_count)(
+            x, mask, values
+        )
+
+
+def _place_by_count(x: ShardedArray, mask: Any, values: Any) -> None:
+    if values.size != 1:
+        count = int(np.count_nonzero(mask))
+        if count and not values.size:
+            raise ValueError("there are elements to fill, but no values")
+        values = repeated_to(values, count, x)
+    x[mask] = values
+
+
+def _place_by_turn(x: ShardedArray, mask: Any, values: Any) -> None:
+    turns = (np.cumsum(mask).reshape(mask.shape) - 1) % values.size
+    assign(x, lifted(values, x)[0][turns], where=mask)
 
 
 @implements(np.putmask)

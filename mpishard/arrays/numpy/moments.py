@@ -14,6 +14,7 @@ from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise
 from mpishard.arrays.numpy.reductions import working_dtype
 from mpishard.arrays.reducing import complain, counted, reduced
+from mpishard.ops.loops.scalar import composite
 
 
 @implements(np.mean)
@@ -111,10 +112,12 @@ def check_inexact(dtype: Any, out: Any) -> None:
             raise TypeError(f"{name}= must be floating-point as the array is, but is {each}.")
 
 
+@composite("ratio")
 def ratio(total: Any, count: Any) -> Any:
     return (total / count).astype(total.dtype, copy=False)
 
 
+@composite("quiet_ratio")
 def quiet_ratio(total: Any, count: Any) -> Any:
     with np.errstate(invalid="ignore", divide="ignore"):
         return ratio(total, count)
@@ -124,6 +127,7 @@ def _inexact(x: ShardedArray, dtype: Any) -> Any:
     return np.float64 if dtype is None and x.dtype.kind in "biu" else dtype
 
 
+@composite("squared_distance")
 def _squared_distance(x: Any, mean: Any) -> Any:
     distance = x - mean
     if distance.dtype.kind == "c":
@@ -132,6 +136,7 @@ def _squared_distance(x: Any, mean: Any) -> Any:
     return distance
 
 
+@composite("per_degree_of_freedom")
 def _per_degree_of_freedom(total: Any, count: Any, ddof: Any, skips: bool) -> Any:
     freedom = count - ddof
     if skips:

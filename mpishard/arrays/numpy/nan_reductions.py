@@ -15,6 +15,7 @@ from mpishard.arrays.core.elementwise import delivered, elementwise
 from mpishard.arrays.numpy.moments import check_inexact, present, quiet_ratio
 from mpishard.arrays.numpy.reductions import working_dtype
 from mpishard.arrays.reducing import complain, reduced
+from mpishard.ops.loops.scalar import composite
 
 _ALL_NAN = "All-NaN slice encountered"
 
@@ -92,5 +93,6 @@ def _filled(x: ShardedArray, value: float) -> Any:
     return elementwise(_fill, x, value) if x.dtype.kind in "fc" else x
 
 
+@composite("nan.fill")
 def _fill(x: Any, value: float) -> Any:
     return np.where(np.isnan(x), value, x)

@@ -18,6 +18,7 @@ from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered, elementwise
 from mpishard.arrays.core.views import along, with_ndim
 from mpishard.arrays.linalg.contraction import Term, conjugated, contract
+from mpishard.ops.loops.scalar import composite
 
 
 @implements(np.dot)
@@ -139,6 +140,7 @@ def matrix_power(a: Any, n: int) -> Any:
     return power
 
 
+@composite("matrix_power.identity")
 def _identity(elements: Any, row: Any, column: Any) -> Any:
     return np.broadcast_to(row == column, elements.shape).astype(elements.dtype)
 

@@ -13,7 +13,7 @@ from mpishard.arrays.core.calling import apply, arraylike, lifted, replicated
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered
 from mpishard.arrays.reducing import aligned_weights, complain
-from mpishard.ops.core.operands import WEAK_TYPES
+from mpishard.ops.core import WEAK_TYPES
 from mpishard.ops.order.quantiles import LEVELS_OUT_OF_RANGE, quantile_p
 
 

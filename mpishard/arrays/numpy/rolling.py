@@ -13,7 +13,7 @@ from mpishard.arrays.core.calling import complete
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.rearranging import as_sizes, unviewed
 from mpishard.ops.comm.extension import extend_p
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
 
 
 @implements(np.roll)

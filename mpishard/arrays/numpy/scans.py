@@ -15,6 +15,7 @@ from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise, update
 from mpishard.arrays.core.views import along, neighbours, with_ndim
 from mpishard.arrays.numpy.reductions import working_dtype
+from mpishard.ops.loops.scalar import composite
 from mpishard.ops.reduce.scans import scan_p, segments_p
 
 
@@ -102,6 +103,7 @@ def unwrap(p: ShardedArray, discont: Any = None, axis: int = -1, *, period: Any 
     return found
 
 
+@composite("unwrap.correction")
 def _correction(later: Any, earlier: Any, discont: Any, period: Any, whole: bool) -> Any:
     """The multiple of the period that brings a step within half a period of zero."""
     step = later != earlier if later.dtype == bool else later - earlier

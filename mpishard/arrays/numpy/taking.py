@@ -15,6 +15,7 @@ from mpishard.arrays.indexing.flat import flat_points, integers, write_cyclic
 from mpishard.arrays.indexing.selection import Points
 from mpishard.arrays.indexing.subscripts import points
 from mpishard.ops.indexing.choices import choose_p
+from mpishard.ops.loops.scalar import composite
 
 
 @implements(np.take)
@@ -89,6 +90,7 @@ def _within(indices: Any, length: int, mode: str) -> Any:
     return arraylike(_brought_within(indices, length=length, mode=mode))
 
 
+@composite("take.brought_within")
 def _brought_within(indices: Any, *, length: int, mode: str) -> Any:
     elements = indices.astype(np.intp, copy=False)
     return elements % length if mode == "wrap" else elements.clip(0, length - 1)

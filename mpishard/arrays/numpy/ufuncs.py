@@ -14,7 +14,6 @@ from mpishard.arrays.core.calling import lifted, scalar_if_0d
 from mpishard.arrays.core.dispatch import implements, unsupported
 from mpishard.arrays.core.elementwise import elementwise, in_memory_order, update
 from mpishard.arrays.core.protocols import defers_to
-from mpishard.arrays.core.staging import is_scalar
 from mpishard.arrays.core.views import sliced
 from mpishard.ops.loops.functions import zeros
 
@@ -80,7 +79,7 @@ def power(x: ShardedArray, exponent: Any, out: Any = None) -> Any:
 
 @implements(operator.ipow)
 def power_in_place(x: ShardedArray, exponent: Any) -> Any:
-    return power(x, exponent, out=None if is_scalar(x) else x)
+    return power(x, exponent, out=None if x._is_scalar else x)
 
 
 def _compare(ufunc: np.ufunc, compare: Any, x: ShardedArray, other: Any) -> Any:

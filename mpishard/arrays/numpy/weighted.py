@@ -14,6 +14,7 @@ from mpishard.arrays.core.elementwise import cast, elementwise
 from mpishard.arrays.core.views import neighbours, sliced, with_ndim
 from mpishard.arrays.linalg.contraction import conjugated
 from mpishard.arrays.reducing import aligned_weights, complain, reduced
+from mpishard.ops.loops.scalar import composite
 
 
 @implements(np.average)
@@ -111,6 +112,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -
     return elementwise(_correlation, c, deviations[:, None], deviations)
 
 
+@composite("weighted.correlation")
 def _correlation(covariance: Any, first: Any, second: Any) -> Any:
     found = covariance / first / second
     for part in (found.real, found.imag) if found.dtype.kind == "c" else (found,):
@@ -130,9 +132,11 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return np.sum(elementwise(_area, *heights, dx), axis)
 
 
+@composite("weighted.area")
 def _area(right: Any, left: Any, width: Any) -> Any:
     return width * (right + left) / 2.0
 
 
+@composite("weighted.like")
 def _like(x: Any, value: Any) -> Any:
     return np.zeros_like(x, dtype=value.dtype) + value

@@ -9,10 +9,10 @@ from weakref import WeakKeyDictionary
 
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.core.staging import eagerly
 from mpishard.arrays.random.generator import Generator
 from mpishard.executor.context import Context, current
 from mpishard.layout.sharding import Sharding
+from mpishard.ops.core.stack import pushed
 
 _GENERATORS: WeakKeyDictionary[Context, Generator] = WeakKeyDictionary()
 
@@ -70,6 +70,6 @@ def shared_method(name: str) -> Callable[..., Any]:
 def _generator(first_seed: int | None = None) -> Generator:
     """It is made once and never replaced, since compiled functions hold on to it."""
     if current() not in _GENERATORS:
-        with eagerly():
+        with pushed(None):
             _GENERATORS[current()] = Generator(first_seed)
     return _GENERATORS[current()]

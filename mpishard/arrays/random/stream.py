@@ -14,9 +14,9 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, is_split, operand, python_scalar
 from mpishard.arrays.core.creation import empty
 from mpishard.arrays.core.dispatch import unsupported
-from mpishard.arrays.core.staging import is_plain, refuse_under_jit
 from mpishard.layout.sharding import Sharding, checked_shape
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
+from mpishard.ops.core.stack import require_values
 from mpishard.ops.random.counter import Counter, entropy_p, seek_p, tell_p
 from mpishard.ops.random.draw import draw_p
 
@@ -72,7 +72,7 @@ class Stream:
         self._children = 0
 
     def _key_bytes(self) -> bytes:
-        refuse_under_jit(
+        require_values(
             "a generator's state, which spawn reads too, is not known",
             "Read it, or spawn, outside the compiled function.",
         )
@@ -104,7 +104,9 @@ class Stream:
         if out is None:
             shape = np.broadcast_shapes(*(each.shape for each in given)) if size is None else size
             sharded = (
-                each for each in given if isinstance(each, ShardedArray) and not is_plain(each)
+                each
+                for each in given
+                if isinstance(each, ShardedArray) and not each._value.is_plain
             )
             like = max(sharded, key=lambda x: (is_split(x), x.size), default=None)
             out = empty(shape, dtype, sharding=sharding, like=like)

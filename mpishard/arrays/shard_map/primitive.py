@@ -17,8 +17,8 @@ from mpishard.layout.box import Shape, index_of, slices_of
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.ops.comm.movement import resharded
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block, Spec, primitive
+from mpishard.ops.core.plan import exchange_if_split
 from mpishard.planner.printing import array_text
 
 Wanted: TypeAlias = tuple[tuple[Sharding, Shape | None, np.dtype[Any] | None], ...]
@@ -26,9 +26,8 @@ Found: TypeAlias = Mapping[int, tuple[Shape, np.dtype[Any]]]
 """What each rank of a result's mesh has returned for it."""
 
 
-def _assumed(first: Block, *others: Block, wanted: Wanted, **parameters: Any) -> Any:
+def _assumed(usual: ArraySpec, *others: Spec, wanted: Wanted, **parameters: Any) -> Any:
     """What can be said without calling the function. An eager call goes by what that returns."""
-    usual = first.spec
     return tuple(
         ArraySpec(
             usual.shape if shape is None else shape, usual.dtype if dtype is None else dtype, to
@@ -37,14 +36,30 @@ def _assumed(first: Block, *others: Block, wanted: Wanted, **parameters: Any) ->
     )
 
 
-@primitive("shard_map", _assumed)
+def _staged(bind: Callable[..., Any], *operands: Any, **parameters: Any) -> Any:
+    return bind(shard_map_p, *operands, **parameters, as_assumed=True)
+
+
+@primitive(
+    "shard_map",
+    _assumed,
+    lambda *specs, as_assumed=False, **_: exchange_if_split(*specs) if as_assumed else (),
+    writes=lambda given: given["writes"],
+    aliases=(),
+    effects=True,
+    opaque=True,
+    own_operands=True,
+    staged=_staged,
+    scope="rank",
+    what="a Python function, in ms.shard_map",
+)
 def shard_map_p(
     assumed: Any,
     *given: Any,
     function: Callable[..., Sequence[Any]],
     wanted: Wanted,
     writes: tuple[int, ...],
-    as_assumed: bool,
+    as_assumed: bool = False,
 ) -> tuple[Block, ...]:
     """`function(index, blocks, others)` gives a block of each result. It may overwrite its own."""
     operands, others = given[: len(writes)], given[len(writes) :]

@@ -1,4 +1,4 @@
-"""The door to SciPy, and to a user's own kernels."""
+"""The way to SciPy, and to a user's own kernels."""
 
 from __future__ import annotations
 
@@ -10,13 +10,12 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike
 from mpishard.arrays.core.creation import filled, new_spec
 from mpishard.arrays.core.deferring import Deferred, is_sharded
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.arrays.shard_map.primitive import Wanted, shard_map_p
 from mpishard.errors import ShardingError
 from mpishard.executor.context import place_of, placed_sharding
 from mpishard.layout.sharding import Sharding, checked_shape
 from mpishard.layout.spec import ArraySpec, checked_dtype
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
 from mpishard.planner.boundary import Boundary
 
 
@@ -88,7 +87,6 @@ def shard_map(
             function=on_blocks,
             wanted=tuple((placed_sharding(to, beside), *rest) for to, *rest in wanted),
             writes=tuple(range(len(arrays))),
-            as_assumed=is_tracing(),
         )
         return tuple(map(ShardedArray, found)) if several else ShardedArray(found[0])
 

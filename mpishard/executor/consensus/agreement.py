@@ -14,7 +14,7 @@ from mpishard.executor.transport.interface import Transport
 
 T = TypeVar("T")
 
-_KNOWN_MODULES = ("builtins", "mpishard", "numpy.linalg")
+_KNOWN_MODULES = ("builtins", "mpishard", "mpishard.codec", "numpy.linalg")
 
 
 def agree(transport: Transport, action: Callable[[], T], name: str) -> list[T]:

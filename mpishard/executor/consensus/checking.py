@@ -12,11 +12,6 @@ from mpishard.executor.sites import user_site
 from mpishard.executor.transport.interface import Transport
 
 
-class Mode:
-    in_use = False
-    """Whether any communicator of this process checks. A call that is not checked reads only this."""
-
-
 class Replica(NamedTuple):
     """A block that other ranks should have too."""
 

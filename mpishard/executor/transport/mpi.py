@@ -18,8 +18,8 @@ from mpishard.executor.transport import peer_memory
 from mpishard.executor.transport.interface import Bytes, Request
 from mpishard.executor.transport.watchdog import WaitLog, start_watchdog, watched_start
 from mpishard.launch.abort import watch_the_exit
-from mpishard.launch.library import start_mpi
 from mpishard.launch.settings import Patience
+from mpishard.launch.startup import start_mpi
 
 _PATIENCE = Patience.from_environment()
 with watched_start(_PATIENCE):

@@ -8,14 +8,14 @@ from typing import Any, Generic, TypeVar, cast
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.executor.sites import user_site
-from mpishard.graph.control.forms import Form
-from mpishard.graph.control.nesting import Inner, Tree, UnlikeError, bind_control
+from mpishard.graph.control.nesting import Inner, bind_control
 from mpishard.graph.control.originals import Originals
+from mpishard.graph.control.state import Tree, UnlikeError, fitted, shown
 from mpishard.graph.control.subgraphs import cond_p, fori_loop_p, while_loop_p
+from mpishard.graph.trace.builder import Builder, tracing
 from mpishard.graph.trace.numbers import Number
-from mpishard.graph.trace.tracer import Tracer
+from mpishard.graph.trace.signature import signature_of
 from mpishard.graph.trace.trees import flatten, unflatten
-from mpishard.ops.core.bind import interpreter
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, T], T], init_val:
     nested, and keeps its shapes, dtypes and shardings; a Python number in it may become an array's
     scalar. A body that needs the value of `i`, as `x[i]` does, is unrolled if the bounds are known.
     """
-    if isinstance(tracer := interpreter.get(), Tracer):
+    if tracer := tracing():
         for bound in (lower, upper):
             _check_bound(bound)
         try:
@@ -49,13 +49,13 @@ def while_loop(cond_fun: Callable[[T], Any], body_fun: Callable[[T], T], init_va
 
     Under `jit` both functions are compiled once. The state is as in `fori_loop`.
     """
-    if not isinstance(tracer := interpreter.get(), Tracer):
+    if not (tracer := tracing()):
         while cond_fun(init_val):
             init_val = body_fun(init_val)
         return init_val
     loop = _Loop(tracer, body_fun, init_val)
     test = loop.traced(lambda state: _flag(cond_fun(state)))
-    test.close(test.returned.forms)
+    test.close(test.returned.signatures)
     return loop.results(bind_control(while_loop_p, (), loop.state, test=test, body=loop.body))
 
 
@@ -65,7 +65,7 @@ def cond(pred: Any, true_fun: Callable[..., T], false_fun: Callable[..., T], *op
     Under `jit`, `pred` may depend on arrays. Both functions are then compiled, one of them runs, and
     their results must agree in nesting, shapes and dtypes. They get the first one's shardings.
     """
-    if interpreter.get() is None or type(pred) not in (ShardedArray, Number):
+    if not tracing() or type(pred) not in (ShardedArray, Number):
         return true_fun(*operands) if pred else false_fun(*operands)
     flag, originals = _flag(pred), Originals()
     leaves, structure = flatten(operands)
@@ -75,40 +75,44 @@ def cond(pred: Any, true_fun: Callable[..., T], false_fun: Callable[..., T], *op
 
     first, second = traced(true_fun), traced(false_fun)
     tree = first.returned
-    forms = tree.joined(tree.forms, second.returned, "one branch of cond gives {}, the other {}")
-    first.close(forms)
-    second.close(forms)
+    signatures = tree.joined(
+        tree.signatures, second.returned, "one branch of cond gives {}, the other {}"
+    )
+    first.close(signatures)
+    second.close(signatures)
     found = bind_control(cond_p, [flag], (), body=first, otherwise=second)
-    result = tree.holding(list(map(Form.shown, forms, found, tree.leaves)))
+    result = tree.holding(list(map(shown, signatures, found, tree.leaves)))
     return cast(T, originals.restored(result, tree.whole, second.returned.whole))
 
 
 class _Loop(Generic[T]):
-    """A body, traced until its state has forms that it keeps. They only widen, so that is soon."""
+    """A body, traced until its state has signatures that it keeps. They only widen, so that is soon."""
 
     def __init__(
-        self, tracer: Tracer, body: Callable[..., Any], state: T, index: Sequence[int] = ()
+        self, tracer: Builder, body: Callable[..., Any], state: T, index: Sequence[int] = ()
     ) -> None:
         self._tree = tree = Tree(tracer, state)
-        self._originals, self._forms, settled = Originals(), tree.forms, False
+        self._originals, self._signatures, settled = Originals(), tree.signatures, False
         while not settled:
             self.body = self.traced(body, index)
             change = "the loop's state has {} at first, but {} after the body"
-            forms = tree.joined(self._forms, self.body.returned, change)
-            self._forms, settled = forms, forms == self._forms
-        self.body.close(forms)
+            signatures = tree.joined(self._signatures, self.body.returned, change)
+            self._signatures, settled = signatures, signatures == self._signatures
+        self.body.close(signatures)
         self.body.check_copies_unseen(self.body.graph.inputs[len(index) :])
-        self.state = list(map(Form.fitted, forms, tree.leaves))
+        self.state = list(map(fitted, signatures, tree.leaves))
 
     def traced(self, function: Callable[..., Any], index: Sequence[int] = ()) -> Inner:
         def on_leaves(*leaves: Any) -> Any:
             state = self._tree.holding(leaves[len(index) :])
             return function(*leaves[: len(index)], self._originals.lent(self._tree.whole, state))
 
-        return Inner(on_leaves, [*map(Form.of, index), *self._forms], [*index, *self._tree.leaves])
+        return Inner(
+            on_leaves, [*map(signature_of, index), *self._signatures], [*index, *self._tree.leaves]
+        )
 
     def results(self, found: Sequence[Any]) -> T:
-        leaves = map(Form.shown, self._forms, found, self.body.returned.leaves)
+        leaves = map(shown, self._signatures, found, self.body.returned.leaves)
         state, originals = self._tree.whole, self._originals
         no_trip, some_trips = originals.lent(state, state), self.body.returned.whole
         return cast(T, originals.restored(self._tree.holding(list(leaves)), no_trip, some_trips))
@@ -117,9 +121,9 @@ class _Loop(Generic[T]):
 def _check_bound(bound: Any) -> None:
     if type(bound) not in (ShardedArray, Number):
         operator.index(bound)
-    elif (form := Form.of(bound)).spec.shape or form.spec.dtype.kind not in "biu":
+    elif (signature := signature_of(bound)).spec.shape or signature.spec.dtype.kind not in "biu":
         raise TypeError(
-            f"{user_site()}: a bound of fori_loop must be a single integer, but is {form}.\n"
+            f"{user_site()}: a bound of fori_loop must be a single integer, but is {signature}.\n"
             "Convert it with astype(int)."
         )
 
@@ -133,7 +137,7 @@ def _flag(value: Any) -> Any:
         return value if type(value) is Number else bool(value)
     if value.size != 1:
         raise TypeError(
-            f"{user_site()}: a condition must be a single value, but is {Form.of(value)}.\n"
+            f"{user_site()}: a condition must be a single value, but is {signature_of(value)}.\n"
             "Use .any() or .all(); or numpy.where, to choose element by element."
         )
     return value[(0,) * value.ndim] if value.ndim else value

@@ -7,73 +7,41 @@ from typing import Any
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.executor.sites import user_site
-from mpishard.graph.control.forms import Form, lifted, operand_for, varies
-from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.control.state import Tree, fitted, operand_for, shown
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.trace.signature import Signature
 from mpishard.graph.trace.tracer import Tracer
-from mpishard.graph.trace.trees import flatten, unflatten
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import Primitive, bind
-
-
-class UnlikeError(TypeError):
-    """A loop's state changes in kind, or two branches' results differ in it."""
-
-
-class Tree:
-    """A loop's state or a branch's result: the leaves that vary, and all the rest."""
-
-    def __init__(self, tracer: Tracer, tree: Any) -> None:
-        self.whole = tree
-        self._all, self._structure = flatten(tree)
-        self.leaves = [lifted(tracer, each) for each in self._all if varies(each)]
-        self.forms = list(map(Form.of, self.leaves))
-
-    def holding(self, leaves: Sequence[Any]) -> Any:
-        new = iter(leaves)
-        return unflatten(self._structure, (next(new) if varies(x) else x for x in self._all))
-
-    def joined(self, forms: Sequence[Form], other: Tree, what: str) -> list[Form]:
-        """The forms that hold both these and the other's. `what` has a gap for each of the two."""
-
-        def differ(first: str, second: str, advice: str) -> TypeError:
-            return UnlikeError(f"{user_site()}: {what.format(first, second)}.\n{advice}")
-
-        if self._structure != other._structure:
-            raise differ(self._outline(), other._outline(), "Under jit both must be nested alike.")
-        for a, b in zip(self._all, other._all):
-            if varies(a) != varies(b) or not (varies(a) or a is b or a == b):
-                raise differ(repr(a), repr(b), "Under jit only arrays and numbers can differ.")
-        found = []
-        for first, second in zip(forms, other.forms):
-            if (form := first.joined(second)) is None:
-                advice = "Under jit both need one shape and dtype: see astype, and ms.zeros_like."
-                raise differ(str(first), str(second), advice)
-            found.append(form)
-        return found
-
-    def _outline(self) -> str:
-        return repr(unflatten(self._structure, ["*"] * len(self._all))).replace("'*'", "*")
+from mpishard.ops.core import Primitive, bind
 
 
 class Inner:
-    """A function's graph. It takes values of these forms, and then what the function captured."""
+    """A function's graph. It takes values of these signatures, and then what the function captured."""
 
     def __init__(
-        self, function: Callable[..., Any], forms: Sequence[Form] = (), like: Sequence[Any] = ()
+        self,
+        function: Callable[..., Any],
+        signatures: Sequence[Signature] = (),
+        like: Sequence[Any] = (),
     ) -> None:
         self.tracer = tracer = Tracer()
         self.graph = tracer.graph
-        given = [form.shown(tracer.input(form.spec), x) for form, x in zip(forms, like)]
+        given = [
+            shown(signature, tracer.input(signature.spec), x)
+            for signature, x in zip(signatures, like)
+        ]
         with tracer.active():
             self.returned = Tree(tracer, function(*given))
             self.sources = [tracer.value_of(operand_for(x)) for x in self.returned.leaves]
             """The outputs as the function gave them, before any was made to fit."""
 
-    def close(self, forms: Sequence[Form]) -> None:
+    def close(self, signatures: Sequence[Signature]) -> None:
         with self.tracer.active():
-            for form, leaf in zip(forms, self.returned.leaves):
-                self.graph.outputs.append(self.tracer.value_of(operand_for(form.fitted(leaf))))
+            for signature, leaf in zip(signatures, self.returned.leaves):
+                self.graph.outputs.append(
+                    self.tracer.value_of(operand_for(fitted(signature, leaf)))
+                )
 
     def check_copies_unseen(self, state: Sequence[Value]) -> None:
         """A copy in another layout cannot stand for an array that somebody writes and reads."""
@@ -125,5 +93,5 @@ def _effects(graphs: dict[str, Graph], leading: int, carried: int, captured: int
     return {
         "writes": tuple(n for n, value in enumerate(operands) if aliases.root(value) in written),
         "shares": tuple(aliases.groups([*operands, *results])),
-        "observable": any(map(is_observable, instructions)),
+        "observable": any(each.has_effects for each in instructions),
     }

@@ -1,16 +1,17 @@
 """The graph: a list of calls of primitives, which means what the same calls mean eagerly.
 
 So views and writes in place stay what they are. A value names memory and not its contents, and a
-pass may reorder two instructions only where `effects` finds that they do not conflict.
+pass may reorder two instructions only where `aliasing` finds that they do not conflict.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from mpishard.ops.core.bind import Primitive
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Plan, Primitive, Spec
+from mpishard.ops.core.primitive import applied
 
 
 @dataclass(eq=False)
@@ -29,6 +30,36 @@ class Instruction:
     """Empty for one that only writes an operand, or has another effect."""
     site: str = ""
     """The user's line."""
+
+    @property
+    def plan(self) -> Plan:
+        return self.primitive.plan(*[value.spec for value in self.operands], **self.parameters)
+
+    @property
+    def is_view(self) -> bool:
+        return applied(self.primitive.view, self.parameters)
+
+    @property
+    def has_effects(self) -> bool:
+        return applied(self.primitive.effects, self.parameters)
+
+    @property
+    def written(self) -> list[Value]:
+        positions = applied(self.primitive.writes, self.parameters)
+        return [self.operands[number] for number in positions if number < len(self.operands)]
+
+    @property
+    def shares(self) -> list[list[Value]]:
+        """Groups of operands and results that may be one memory once it has run."""
+        values = (*self.operands, *self.results)
+        return [
+            [values[each], *self.results] if isinstance(each, int) else [values[n] for n in each]
+            for each in applied(self.primitive.aliases, self.parameters)
+        ]
+
+    @property
+    def subgraphs(self) -> dict[str, Graph]:
+        return {name: value for name, value in self.parameters.items() if isinstance(value, Graph)}
 
 
 @dataclass(eq=False)
@@ -49,6 +80,13 @@ class Graph:
     def values(self) -> tuple[Value, ...]:
         """In the order in which they come to be."""
         return *self.inputs, *self.constants, *self.producers()
+
+    def walk(self) -> Iterator[Instruction]:
+        """The instructions of subgraphs too, each once, however often it may run."""
+        for each in self.instructions:
+            yield each
+            for inner in each.subgraphs.values():
+                yield from inner.walk()
 
     def readers(self) -> dict[Value, list[Instruction]]:
         """The instructions that name each value as an operand, in order."""

@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
-import numpy as np
-
-from mpishard.graph.ir.aliasing import written
 from mpishard.graph.ir.graph import Graph, Instruction, Value
-from mpishard.graph.ir.traffic import RunTimeExchange, Step, subgraphs
 from mpishard.layout.mesh import Mesh, describe
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import RunTimeStep, Spec
+from mpishard.ops.core.plan import Step
 from mpishard.ops.fourier.stages import Stage
 from mpishard.ops.loops.loop import Loop
 from mpishard.ops.loops.plan import Access
+from mpishard.ops.loops.scalar import scalar_op
 from mpishard.planner.printing import array_text, sharding_text, step_text
 from mpishard.planner.units import size_text
 
@@ -28,31 +26,13 @@ _LONGEST = 60
 _HIDDEN = {"spec", "sharding", "shardings", "splits", "results", "writes", "shares", "observable"}
 _HIDDEN |= {"loop", "space", "reads", "stores", "aliased"}
 """Parameters that the results or the formula show, or that only the passes care about."""
-_INFIX: dict[Any, str] = {
-    np.add: "+",
-    np.subtract: "-",
-    np.multiply: "*",
-    np.divide: "/",
-    np.floor_divide: "//",
-    np.remainder: "%",
-    np.power: "**",
-    np.less: "<",
-    np.less_equal: "<=",
-    np.greater: ">",
-    np.greater_equal: ">=",
-    np.equal: "==",
-    np.not_equal: "!=",
-    np.bitwise_and: "&",
-    np.bitwise_or: "|",
-    np.bitwise_xor: "^",
-}
 
 
 class Printer:
     """Numbers values as they first appear. A mesh is named only where it is not `mesh`."""
 
-    def __init__(self, mesh: Mesh | None, steps: Mapping[Instruction, Sequence[Step]]) -> None:
-        self._mesh, self._steps = mesh, steps
+    def __init__(self, mesh: Mesh | None) -> None:
+        self._mesh = mesh
         self._names: dict[Value, str] = {}
         self._numbers = count()
 
@@ -73,7 +53,7 @@ class Printer:
     def _instruction(self, each: Instruction) -> str:
         arguments = list(map(self._name, each.operands))
         for name, value in each.parameters.items():
-            hidden = name in _HIDDEN or name in dict(subgraphs(each))
+            hidden = name in _HIDDEN or name in each.subgraphs
             unset = value is None or value is False or (type(value) is tuple and not value)
             if not (hidden or unset):
                 arguments.append(f"{name}={_short(_parameter(value))}")
@@ -82,12 +62,12 @@ class Printer:
             text = f"{', '.join(map(self._defined, each.results))} = {text}"
         if (space := each.parameters.get("space")) is not None:
             text += f" over {_parameter(space.shape)}"
-        if targets := written(each):
+        if targets := each.written:
             text += f" writes {', '.join(map(self._name, targets))}"
         return text
 
     def _details(self, each: Instruction) -> Iterator[str]:
-        yield from map(_step, self._steps[each])
+        yield from map(_step, each.plan.steps)
         if (loop := each.parameters.get("loop")) is not None:
             new = map(self._name, each.results)
             inputs = [self._element(each, access) for access in each.parameters["reads"]]
@@ -95,7 +75,7 @@ class Printer:
                 self._element(each, at) if at else next(new) for at in each.parameters["stores"]
             ]
             yield from formula(loop, inputs, outputs)
-        for name, graph in subgraphs(each):
+        for name, graph in each.subgraphs.items():
             yield f"{name}:"
             yield from (_INDENT + line for line in self.lines(graph))
 
@@ -127,15 +107,15 @@ def formula(loop: Loop, inputs: list[str], outputs: list[str]) -> Iterator[str]:
     uses.update(each.source for each in loop.outputs)
     bare, enclosed, named = list(inputs), list(inputs), 0
     for function, operands, _, options in loop.nodes:
-        if infix := function in _INFIX and not options:
-            text = f" {_INFIX[function]} ".join(enclosed[number] for number in operands)
+        if infix := None if options else scalar_op(function).symbol:
+            text = f" {infix} ".join(enclosed[number] for number in operands)
         else:
             arguments = [bare[number] for number in operands]
             arguments += (f"{name}={_parameter(value)}" for name, value in options)
             text = f"{_parameter(function)}({', '.join(arguments)})"
         if uses[len(bare)] > 1 or len(text) > _LONGEST:
             yield f"t{named} = {text}"
-            text, infix, named = f"t{named}", False, named + 1
+            text, infix, named = f"t{named}", None, named + 1
         bare.append(text)
         enclosed.append(f"({text})" if infix else text)
     for name, each in zip(outputs, loop.outputs):
@@ -146,9 +126,9 @@ def formula(loop: Loop, inputs: list[str], outputs: list[str]) -> Iterator[str]:
 
 
 def _step(step: Step) -> str:
-    if isinstance(step, RunTimeExchange):
+    if isinstance(step, RunTimeStep):
         guess = size_text(step.block_bytes)
-        return f"exchange   known only at run time; costed as {guess} into each rank"
+        return f"{step.op}   known only at run time; costed as {guess} into each rank"
     return step_text(step)
 
 

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.staging import refuse_under_jit
 from mpishard.executor.absent import absent_ranks
 from mpishard.executor.context import Place, current, place_of, placed_sharding
-from mpishard.graph.jit.program import Program, Source
-from mpishard.graph.serialization.interface import interface_of
+from mpishard.graph.jit.program import Program
+from mpishard.graph.runtime.cache import CachedFunction
+from mpishard.graph.serialization.interface import Source, interface_of
 from mpishard.graph.trace.trees import flatten, mapped
 from mpishard.layout import spec
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape, checked_sharding
 from mpishard.layout.splits import everybody, rank_count
-
-if TYPE_CHECKING:
-    from mpishard.graph.runtime.cache import jit
+from mpishard.ops.core.stack import require_values
 
 
 class ArraySpec(spec.ArraySpec):
@@ -40,8 +38,10 @@ class ArraySpec(spec.ArraySpec):
         return tuple.__new__(cls, (sizes, sample.dtype, sharding))
 
 
-def lowered(function: jit, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Program:
-    refuse_under_jit("lower cannot be called", "Call it outside the compiled function.")
+def lowered(
+    function: CachedFunction, arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Program:
+    require_values("lower cannot be called", "Call it outside the compiled function.")
     with _ranks_for(flatten((arguments, keywords))[0]) as place:
         call = mapped(lambda leaf: _placed(leaf, place), (arguments, keywords))
         trace, _ = function._trace(*call)

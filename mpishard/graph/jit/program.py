@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from mpishard.executor.context import Place
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.ir.text import Printer
-from mpishard.graph.ir.traffic import Step, all_instructions, steps_of, total_cost
 from mpishard.graph.passes import compiled
-from mpishard.graph.serialization.interface import Interface
+from mpishard.graph.serialization.interface import Source
 from mpishard.layout.mesh import describe
 from mpishard.layout.spec import ArraySpec
-from mpishard.planner.cost import Cost, Network
+from mpishard.ops.core import RunTimeStep
+from mpishard.ops.core.plan import Step
+from mpishard.ops.loops.fused import fused_p
+from mpishard.planner.cost import Cost, Network, cost_of
 from mpishard.planner.printing import cost_text
 from mpishard.planner.units import counted
-
-
-@dataclass(frozen=True)
-class Source:
-    """What is saved of a program."""
-
-    name: str
-    graph: Graph
-    """As it was traced."""
-    interface: Interface
-    place: Place
-    unsaveable: str | None = None
 
 
 class Program:
@@ -50,17 +39,17 @@ class Program:
     @property
     def collectives(self) -> tuple[Step, ...]:
         """The steps that communicate, in order. Each has an `op`, the name of what it does."""
-        return tuple(step for steps in self._steps.values() for step in steps)
+        return tuple(step for each in self._graph.walk() for step in each.plan.steps)
 
     @property
     def kernels(self) -> tuple[Instruction, ...]:
         """The fused loops."""
-        return tuple(e for e in all_instructions(self._graph) if e.primitive.name == "fused")
+        return tuple(e for e in self._graph.walk() if e.primitive is fused_p)
 
     @cached_property
     def cost(self) -> Cost:
         """The bytes, messages, scratch memory and time that its collectives take."""
-        return total_cost(self.collectives, Network())
+        return _total_cost(self.collectives, Network())
 
     def to_json(self) -> str:
         """The program as versioned JSON, which every later release reads."""
@@ -73,20 +62,16 @@ class Program:
         """The program that `to_json` wrote, checked and compiled. This needs no MPI."""
         from mpishard.graph.serialization.programs import loads
 
-        return loads(text)
+        return loads(text, Program)
 
     def __repr__(self) -> str:
         graph = self._graph
         specs = (value.spec for value in graph.values())
         mesh = next((spec.sharding.mesh for spec in specs if isinstance(spec, ArraySpec)), None)
         title = f"program {self._source.name}" + (f" on {describe(mesh)}" if mesh else "")
-        lines = (f"  {line}" for line in Printer(mesh, self._steps).lines(graph))
+        lines = (f"  {line}" for line in Printer(mesh).lines(graph))
         counts = counted(len(self.kernels), "kernel"), counted(len(self.collectives), "collective")
         return "\n".join([title, *lines, f"{', '.join(counts)}; {cost_text(self.cost, Network())}"])
-
-    @cached_property
-    def _steps(self) -> dict[Instruction, list[Step]]:
-        return {each: steps_of(each) for each in all_instructions(self._graph)}
 
 
 def _copied(graph: Graph) -> Graph:
@@ -109,3 +94,20 @@ def _copied(graph: Graph) -> Graph:
         outputs=list(renamed(graph.outputs)),
         overlaps=list(map(renamed, graph.overlaps)),
     )
+
+
+def _total_cost(steps: Sequence[Step], network: Network) -> Cost:
+    cost = cost_of([each for each in steps if not isinstance(each, RunTimeStep)], network)
+    for each in steps:
+        if isinstance(each, RunTimeStep):
+            size, ranks = each.block_bytes, each.ranks
+            peers = max(ranks - 1, 1)
+            cost = replace(
+                cost,
+                total_bytes=cost.total_bytes + size * ranks,
+                max_bytes=cost.max_bytes + size,
+                messages=cost.messages + peers,
+                scratch_bytes=max(cost.scratch_bytes, size),
+                seconds=cost.seconds + peers * network.latency + size / network.bandwidth,
+            )
+    return cost

@@ -6,15 +6,12 @@ from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
-import numpy as np
-
-from mpishard.graph.ir.aliasing import is_observable, written
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, called, place_in, redirect, same_spec
+from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.primitive import exact
 from mpishard.ops.reduce.reductions import reduce_p
 from mpishard.ops.shape.views import slice_p
-
-_ALWAYS_VIEWS = {"slice", "transpose", "complex_part", "field"}
 
 
 def merge_common_subexpressions(graph: Graph) -> Graph:
@@ -26,7 +23,7 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
     for position, each in enumerate(graph.instructions):
         writes.update(usage.writes(each))
         redirect(each, replacements)
-        if each.primitive.name in _ALWAYS_VIEWS:
+        if each.is_view and isinstance(each.operands[0].spec, ArraySpec):
             versions = []
         elif _may_merge(each, usage):
             versions = [writes[usage.root(value)] for value in each.operands]
@@ -47,7 +44,7 @@ def merge_common_subexpressions(graph: Graph) -> Graph:
 
 def _may_merge(instruction: Instruction, usage: Usage) -> bool:
     return (
-        not (written(instruction) or is_observable(instruction))
+        not (instruction.written or instruction.has_effects)
         and all(map(usage.is_only_read, instruction.results))
         and usage.exposed.isdisjoint(map(usage.root, instruction.operands))
     )
@@ -58,16 +55,8 @@ def _key(instruction: Instruction) -> tuple[Any, ...]:
     if instruction.primitive is reduce_p:
         del parameters["keepdims"]
     places = (id(place_in(value.spec)) for value in instruction.results)
-    exact = frozenset((name, _exact(given)) for name, given in parameters.items())
-    return instruction.primitive, instruction.operands, exact, *places
-
-
-def _exact(parameter: Any) -> Any:
-    """Tells apart what Python finds equal: 1 and 1.0, or 0.0 and -0.0."""
-    if type(parameter) is tuple:
-        return tuple(map(_exact, parameter))
-    is_number = isinstance(parameter, float | complex | np.generic)
-    return type(parameter), repr(parameter) if is_number else parameter
+    named = frozenset((name, exact(given)) for name, given in parameters.items())
+    return instruction.primitive, instruction.operands, named, *places
 
 
 def _with_other_keepdims(first: Instruction, second: Instruction) -> Instruction:

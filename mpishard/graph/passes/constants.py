@@ -9,10 +9,10 @@ import numpy as np
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, called, is_bare, redirect, same_spec
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import WEAK_TYPES, spec_of
+from mpishard.ops.core import WEAK_TYPES, spec_of
 from mpishard.ops.creation.basic import full_p, zeros_p
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
-from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.scalar import cast
 from mpishard.ops.shape.views import slice_p, transpose_p
 
 

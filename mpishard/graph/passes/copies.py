@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from mpishard.graph.ir.aliasing import may_alias
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, is_bare, place_in, redirect, same_spec
 from mpishard.layout.splits import splits_of
 from mpishard.ops.comm.movement import reshard_p
 from mpishard.ops.loops.elementwise import elementwise_p
-from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.scalar import cast
 from mpishard.ops.shape.reshape import reshape_p
-
-_FOR_ANY_STRIDES = {"slice", "transpose", "broadcast"}
 
 
 def shorten_reshards(graph: Graph) -> Graph:
@@ -47,9 +44,10 @@ def share_copies(graph: Graph) -> Graph:
     usage = Usage(graph)
     # These views may need the copy's order in memory.
     contiguous = {
-        usage.root(each.operands[0])
+        usage.root(group[0])
         for each in graph.instructions
-        if may_alias(each) and each.primitive.name not in _FOR_ANY_STRIDES
+        if not each.primitive.any_strides
+        for group in each.shares
     }
     replacements: dict[Value, Value] = {}
     for position, each in enumerate(graph.instructions):
@@ -93,7 +91,7 @@ def _as_view(move: Instruction) -> Instruction | None:
         return None
     parameters = {"splits": tuple(splits_of(target)), "copy": False}
     same_mesh = source.sharding.mesh == target.sharding.mesh
-    if same_mesh and same_spec(reshape_p.rule(*move.operands, **parameters), target):
+    if same_mesh and same_spec(reshape_p.plan(source, **parameters).result, target):
         return Instruction(reshape_p, move.operands, parameters, move.results, move.site)
     return None
 

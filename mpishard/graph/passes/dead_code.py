@@ -1,6 +1,5 @@
 """Drops the results that nobody uses, and the writes that nobody reads."""
 
-from mpishard.graph.ir.aliasing import is_observable
 from mpishard.graph.ir.graph import Graph
 from mpishard.graph.passes.rewriting import Usage
 
@@ -11,7 +10,7 @@ def drop_dead_code(graph: Graph) -> Graph:
     read_later = set(map(usage.root, outliving)) | usage.exposed
     for each in reversed(graph.instructions):
         if (
-            is_observable(each)
+            each.has_effects
             or not needed.isdisjoint(each.results)
             or not read_later.isdisjoint(usage.writes(each))
         ):

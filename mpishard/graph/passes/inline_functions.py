@@ -15,9 +15,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, called, same_spec
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import WEAK_TYPES, sample, spec_of
+from mpishard.ops.core import WEAK_TYPES, sample, spec_of
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
-from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.scalar import cast, scalar_op
 
 
 def inline_element_functions(graph: Graph) -> Graph:
@@ -29,7 +29,7 @@ def inline_element_functions(graph: Graph) -> Graph:
     }
     for each in graph.instructions:
         expansion = _Expansion(each.site)
-        if _calls_own_function(each) and expansion.replaces(each, scalars):
+        if _calls_composite(each) and expansion.replaces(each, scalars):
             instructions += expansion.instructions
             graph.constants.update(expansion.constants)
         else:
@@ -38,13 +38,11 @@ def inline_element_functions(graph: Graph) -> Graph:
     return graph
 
 
-def _calls_own_function(instruction: Instruction) -> bool:
-    if instruction.primitive not in (elementwise_p, update_p) or len(instruction.results) > 1:
-        return False
-    function = instruction.parameters["function"]
+def _calls_composite(instruction: Instruction) -> bool:
     return (
-        function is not cast
-        and str(getattr(function, "__module__", "")).startswith("mpishard.")
+        instruction.primitive in (elementwise_p, update_p)
+        and len(instruction.results) < 2
+        and scalar_op(instruction.parameters["function"]).composite
         and all(value.spec.dtype.kind in "biufc" for value in instruction.operands)
     )
 
@@ -70,7 +68,7 @@ class _Expansion:
         try:
             with np.errstate(all="raise"):
                 found = parameters["function"](*elements, **dict(parameters.get("options", ())))
-        except (_CannotInline, ArithmeticError, TypeError, ValueError):
+        except (_CannotInline, ArithmeticError, AttributeError, TypeError, ValueError):
             return False
         if not (isinstance(found, _Elements) and found.temporary):
             return False
@@ -145,9 +143,6 @@ class _Elements(NDArrayOperatorsMixin):
         raise _CannotInline
 
     __array__ = __bool__ = __ipow__ = _refuse
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) if name.startswith("__") else _CannotInline
 
 
 def _result_type(*operands: Any) -> np.dtype[Any]:

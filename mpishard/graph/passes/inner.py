@@ -12,9 +12,8 @@ def compile_inner(graph: Graph, compiled: Callable[[Graph], Graph]) -> Graph:
     with its upper bound, which is harmless: nothing can write a number."""
     aliases = AliasAnalysis(graph)
     for each in graph.instructions:
-        for name, inner in each.parameters.items():
-            if isinstance(inner, Graph):
-                operands = each.operands[len(each.operands) - len(inner.inputs) :]
-                overlaps = [tuple(inner.inputs[n] for n in g) for g in aliases.groups(operands)]
-                each.parameters[name] = compiled(replace(inner, overlaps=overlaps))
+        for name, inner in each.subgraphs.items():
+            operands = each.operands[len(each.operands) - len(inner.inputs) :]
+            overlaps = [tuple(inner.inputs[n] for n in g) for g in aliases.groups(operands)]
+            each.parameters[name] = compiled(replace(inner, overlaps=overlaps))
     return graph

@@ -9,13 +9,13 @@ import numpy as np
 
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import is_bare, place_in
-from mpishard.graph.passes.split_reductions import combining
+from mpishard.graph.passes.split_reductions import combination_of, combining
 from mpishard.layout.reductions import REDUCTIONS
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.comm.movement import reshard_p
-from mpishard.ops.core.operands import WEAK_TYPES
+from mpishard.ops.core import WEAK_TYPES
 from mpishard.ops.loops.elementwise import elementwise_p
-from mpishard.ops.reduce.terms import combine_p, plan_of, termwise_p
+from mpishard.ops.reduce.terms import combine_p, termwise_p
 
 
 class _Pending(NamedTuple):
@@ -83,7 +83,10 @@ def _is_linear(each: Instruction, sources: list[_Pending], graph: Graph) -> bool
     if function is np.negative or each.primitive is reshard_p:
         return function is np.negative or _is_copy(each)
     # Scaling each term rounds differently, for nothing where the sums can share a message.
-    if function not in (np.multiply, np.divide) or plan_of(sources[0].combine).group is not None:
+    if (
+        function not in (np.multiply, np.divide)
+        or combination_of(sources[0].combine).group is not None
+    ):
         return False
     first, second = map(graph.constants.get, each.operands)
     factor = first if second is None and function is np.multiply else second

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Any
 
-from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.comm.movement import reshard_p
 from mpishard.ops.linalg.contraction import contract_p
-from mpishard.ops.loops.elementwise import ElementwisePlan, elementwise_p, update_p
-from mpishard.ops.sharding.blockwise import BlockwisePlan
+from mpishard.ops.loops.elementwise import elementwise_p, update_p
 from mpishard.planner.steps import scratch_beside
 
 _FURTHEST = 16
@@ -50,7 +49,7 @@ def _repeated_moves(graph: Graph) -> list[tuple[Any, list[tuple[Instruction, int
             uses.append((each, number))
             latest[value, wanted] = time, uses
         last_write.update(dict.fromkeys(aliases.writes(each), time))
-        if is_observable(each):
+        if each.has_effects:
             last_write[None] = time
     return runs
 
@@ -66,8 +65,7 @@ def _moves(each: Instruction) -> Iterator[tuple[int, ArraySpec]]:
         and primitive is not contract_p
     ):
         return
-    plan = primitive.plan(*specs, **each.parameters)
-    if not isinstance(plan, ElementwisePlan | BlockwisePlan):
+    if (plan := each.plan).in_panels:
         return
     for number in range(len(specs)):
         step = plan.partition.step(number)
@@ -75,6 +73,9 @@ def _moves(each: Instruction) -> Iterator[tuple[int, ArraySpec]]:
         if step and step.op in ("all_gather", "all_to_all"):
             wanted = plan.partition.wanted(number)
             other = primitive.plan(*specs[:number], wanted, *specs[number + 1 :], **each.parameters)
-            if other.result == plan.result and len(other.steps) == len(plan.steps) - 1:
+            if (
+                other.result == plan.result
+                and len(other.find_steps()) == len(plan.find_steps()) - 1
+            ):
                 yield number, wanted
                 return

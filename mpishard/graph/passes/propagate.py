@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from mpishard.graph.ir.graph import Graph, Instruction, Value
-from mpishard.graph.passes.adapting import MAKERS, Adapter, takes_any_layout
+from mpishard.graph.passes.adapting import Adapter, is_maker, takes_any_layout
 from mpishard.graph.passes.rewriting import Usage, is_bare, place_in
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
@@ -71,7 +71,7 @@ def _regions(graph: Graph, readers: dict[Value, list[Instruction]]) -> Iterator[
 
 
 def _may_choose_layout(instruction: Instruction) -> bool:
-    if instruction.primitive.name in MAKERS:
+    if is_maker(instruction):
         return isinstance(instruction.parameters["spec"], Suggested)
     return instruction.primitive is elementwise_p and len(instruction.results) == 1
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mpishard.graph.ir.graph import Graph, Value
-from mpishard.ops.core.operands import spec_of
+from mpishard.ops.core import spec_of
 from mpishard.ops.loops.elementwise import elementwise_p
 
 _POWERS = frozenset(2.0**exponent for exponent in range(-14, 15))  # Those that float16 holds too.

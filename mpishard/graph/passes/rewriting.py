@@ -5,20 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 
-from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import Primitive
-from mpishard.ops.core.operands import Plain, Spec
-
-_ONLY_LOOK = {"complain", "save"}
-
-
-def is_opaque(instruction: Instruction) -> bool:
-    """Whether it runs code that we do not see, which may write its operands or hand them back."""
-    if instruction.primitive.name in _ONLY_LOOK:
-        return False
-    return is_observable(instruction) or _holds_graph(tuple(instruction.parameters.values()))
+from mpishard.ops.core import Primitive, Spec
 
 
 class Usage(AliasAnalysis):
@@ -32,7 +22,7 @@ class Usage(AliasAnalysis):
         self._returned = set(map(self.root, graph.outputs))
         for position, each in enumerate(graph.instructions):
             self._last_write.update(dict.fromkeys(self.writes(each), position))
-            if is_opaque(each):
+            if each.primitive.opaque:
                 self.exposed.update(map(self.root, (*each.operands, *each.results)))
 
     def is_settled(self, value: Value, position: int = 0) -> bool:
@@ -52,9 +42,8 @@ class Usage(AliasAnalysis):
 def called(
     primitive: Primitive, operands: Sequence[Value], site: str, /, **parameters: Any
 ) -> Instruction:
-    """An instruction with new results, whose specs follow from the primitive's rule."""
-    found = primitive.rule(*operands, **parameters)
-    specs = [found] if isinstance(found, ArraySpec | Plain) else found
+    """An instruction with new results, whose specs follow from the primitive's plan."""
+    specs = primitive.plan(*(value.spec for value in operands), **parameters).results
     return Instruction(primitive, tuple(operands), parameters, tuple(map(Value, specs)), site)
 
 
@@ -74,9 +63,3 @@ def same_spec(a: Spec, b: Spec) -> bool:
 def is_bare(spec: Spec) -> TypeGuard[ArraySpec]:
     """Whether it is a sharded array whose blocks hold its elements and no more: no halo, no terms."""
     return isinstance(spec, ArraySpec) and not (spec.sharding.partial or spec.layout.has_halo)
-
-
-def _holds_graph(parameter: Any) -> bool:
-    if isinstance(parameter, tuple | list):
-        return any(map(_holds_graph, parameter))
-    return isinstance(parameter, Graph) or isinstance(getattr(parameter, "graph", None), Graph)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Hashable
 
-from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.passes.split_reductions import combination_of
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.reduce.terms import combine_p, plan_of
+from mpishard.ops.reduce.terms import combine_p
 
 _MOST_PASSED = 128
 """How many instructions a search looks at in vain. It keeps the time in proportion to the graph."""
@@ -19,7 +20,9 @@ _SMALL_BLOCK = 64 << 10
 
 def share_messages(graph: Graph) -> Graph:
     aliases, outside = AliasAnalysis(graph), {*graph.inputs, *graph.constants}
-    plans = {each: plan_of(each) for each in graph.instructions if each.primitive is combine_p}
+    plans = {
+        each: combination_of(each) for each in graph.instructions if each.primitive is combine_p
+    }
     small = {each: (p.group, p.steps[0].scratch_bytes) for each, p in plans.items() if p.group}
     queue, graph.instructions = deque(graph.instructions), []
     while queue:
@@ -44,7 +47,7 @@ def _with_companions(
     ahead: list[Instruction] = []
     behind: list[Instruction] = []
     passed: dict[Instruction, bool] = {}  # Since the last member, and whether each must wait.
-    while queue and len(behind) + len(passed) < _MOST_PASSED and not is_observable(queue[0]):
+    while queue and len(behind) + len(passed) < _MOST_PASSED and not queue[0].has_effects:
         each = queue[0]
         waits = waiting.holds_up(each)
         if waits and waiting.would_keep_much(each):

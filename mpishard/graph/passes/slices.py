@@ -51,7 +51,9 @@ def _compose(inner: Instruction, outer: Instruction) -> None:
         parameters = {
             "index": tuple(_entries(inner.parameters["index"], outer.parameters["index"]))
         }
-    if same_spec(outer.primitive.rule(*inner.operands, **parameters), outer.results[0].spec):
+    if same_spec(
+        outer.primitive.plan(inner.operands[0].spec, **parameters).result, outer.results[0].spec
+    ):
         outer.operands, outer.parameters = inner.operands, parameters
 
 

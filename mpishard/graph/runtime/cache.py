@@ -1,4 +1,4 @@
-"""The decorator, and its cache."""
+"""A function's compiled programs, and the choice among them at each call."""
 
 from __future__ import annotations
 
@@ -12,26 +12,22 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.executor.client import client
 from mpishard.executor.context import current, placed, simulated
-from mpishard.graph.ir.aliasing import is_observable, written
 from mpishard.graph.ir.graph import Graph, Instruction
-from mpishard.graph.jit.lowering import lowered
-from mpishard.graph.jit.program import Program
 from mpishard.graph.passes import compiled
 from mpishard.graph.runtime.checking import check_unchanged, compare_ranks, outline
 from mpishard.graph.runtime.executable import Executable
 from mpishard.graph.runtime.names import Names
+from mpishard.graph.trace.builder import tracing
 from mpishard.graph.trace.calls import Trace, traced
-from mpishard.graph.trace.numbers import exactly, is_number
+from mpishard.graph.trace.guards import exactly, is_number
 from mpishard.graph.trace.results import Call
 from mpishard.graph.trace.signature import is_plain_array, key_of, sharing, twinning
 from mpishard.graph.trace.trees import flatten, flatten_call
 from mpishard.launch.settings import checking
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import interpreter
+from mpishard.ops.core import ERRSTATE, current_interpreter
 from mpishard.ops.core.complaints import warn
-from mpishard.ops.core.failures import ERRSTATE
 
 Key = tuple[Hashable, ...]
 
@@ -39,17 +35,7 @@ _MOST_KEYS = 64
 _MOST_PER_KEY = 32
 
 
-class jit:
-    """Compiles a function of sharded arrays, once for each set of shapes, dtypes and shardings.
-
-    It changes speed and nothing else. Arguments and results may be nested in tuples, lists, dicts
-    and dataclasses, and arrays may be updated in place. Numbers and arrays among the arguments are
-    run-time values, unless one is used as a size, an index or a condition.
-
-    A captured sharded array is read afresh at each call, and rebinding a name that the function
-    uses traces it again. Anything else that it captures is fixed at tracing.
-    """
-
+class CachedFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
             raise TypeError(
@@ -65,7 +51,7 @@ class jit:
         return self if instance is None else MethodType(self, instance)
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        if interpreter.get() is not None:
+        if tracing():
             return self._function(*arguments, **keywords)
         containers: list[Any] = []
         leaves, structure = flatten_call(arguments, keywords, containers)
@@ -99,13 +85,9 @@ class jit:
             else:
                 kept = [each for each in programs if each.names.are_unchanged()]
                 programs[:] = [program, *kept][:_MOST_PER_KEY]
-        if program.outline and not client():
+        if program.outline:
             program.compare_ranks(getattr(self, "__name__", "function"), leaves, captured)
         return program.run(leaves, containers, captured)
-
-    def lower(self, /, *arguments: Any, **keywords: Any) -> Program:
-        """The program for these arguments, without running it. An `ArraySpec` stands for an array."""
-        return lowered(self, arguments, keywords)
 
     def _note_change(self, name: str) -> None:
         """Once may be a table that the first call fills."""
@@ -148,8 +130,7 @@ class _Compiled:
         )
         self._sharing = self._sharing_of(leaves, trace.captured)
         self.outline = outline(trace.graph) if checking() else []
-        compile_on_ranks = remote.compile if (remote := client()) else _executable
-        self._executable: Any = compile_on_ranks(trace.graph)
+        self._executable = current_interpreter().compile(trace.graph, _executable)
 
     def captured_for(self, leaves: list[Any]) -> list[Any] | None:
         """The blocks that it captured, if the program is right for this call."""
@@ -163,7 +144,7 @@ class _Compiled:
         ):
             return None
         for block in captured:
-            if memory := getattr(block, "memory", None):
+            if memory := block.memory:
                 memory.check_current()
         return captured
 
@@ -172,7 +153,8 @@ class _Compiled:
 
     def compare_ranks(self, name: str, leaves: list[Any], captured: list[Any]) -> None:
         inputs = [x._value if type(x := leaves[n]) is ShardedArray else x for n in self._positions]
-        compare_ranks(name, self._executable.graph, self.outline, inputs + captured)
+        if isinstance(self._executable, Executable):
+            compare_ranks(name, self._executable.graph, self.outline, inputs + captured)
 
     def run(self, leaves: list[Any], containers: list[Any], captured: list[Any]) -> Any:
         inputs = [x._value if type(x := leaves[n]) is ShardedArray else x for n in self._positions]
@@ -196,7 +178,7 @@ class _Compiled:
             memories.append(x._alias.memory if sharded and x._alias else None)
         for block in captured:
             arrays.append(block)
-            memories.append(getattr(block, "memory", None))
+            memories.append(block.memory)
         return sharing(arrays), twinning(memories)
 
 
@@ -205,7 +187,7 @@ def _executable(graph: Graph) -> Executable:
 
 
 def _may_write(instruction: Instruction) -> bool:
-    return bool(written(instruction) or is_observable(instruction))
+    return bool(instruction.written or instruction.has_effects)
 
 
 def _programs_for(cache: dict[Key, list[_Compiled]], key: Key) -> list[_Compiled]:

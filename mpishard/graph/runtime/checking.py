@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from mpishard.errors import ShardingError
 from mpishard.executor.sites import user_site
 from mpishard.graph.ir.graph import Graph, Value
-from mpishard.graph.trace.numbers import exactly, is_number
+from mpishard.graph.trace.guards import exactly, is_number
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core.checking import announce, checking_among, digest

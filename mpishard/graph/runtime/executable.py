@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mpishard.executor.runner import shows_copies
 from mpishard.executor.sites import replaying
-from mpishard.graph.ir.aliasing import AliasAnalysis, is_observable, written
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
-from mpishard.ops.core.bind import Primitive
-from mpishard.ops.core.block import Block
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Block, Routine
 
 _MOST_BINDINGS = 16
 _NOTE = "This happened under jit, in the operation at "
@@ -51,12 +50,11 @@ class Executable:
         values = [*inputs, *self._start]
         for slot in self._exposed:
             values[slot] = values[slot].copy()
+        token = shows_copies.set(False)
         try:
             for number, operands, results, ended, site in self._steps:  # noqa: B007
                 if (routine := routines[number]) is None:
-                    routine = routines[number] = self._quiet(
-                        self._resolved(number, operands(values))
-                    )
+                    routine = routines[number] = self._resolved(number, operands(values))
                 found = routine(operands(values))
                 if results:
                     values[results] = found if type(found) is tuple else (found,)
@@ -67,6 +65,8 @@ class Executable:
             if site and not any(_NOTE in note for note in getattr(error, "__notes__", ())):
                 error.add_note(_NOTE + site)
             raise
+        finally:
+            shows_copies.reset(token)
         return list(self._outputs(values))
 
     def forget_routines(self) -> None:
@@ -80,23 +80,13 @@ class Executable:
             self._routines.clear()
         return self._routines.setdefault(kinds, [None] * len(self._steps))
 
-    def _quiet(self, routine: Routine) -> Routine:
-        settings: dict[str, Any] = dict.fromkeys(self.graph.ignored, "ignore")
-        return np.errstate(**settings)(routine) if settings else routine
-
     def _resolved(self, number: int, operands: tuple[Any, ...]) -> Routine:
         instruction = self.graph.instructions[number]
-        primitive, parameters = instruction.primitive, dict(instruction.parameters)
-        for name, given in parameters.items():
-            parameters[name] = Executable(given) if isinstance(given, Graph) else given
-        if isinstance(primitive, Prepared) and type(primitive).run is Prepared.run:
-            block = next(each for each in operands if type(each) is Block)
+        for block in (each for each in operands if type(each) is Block):
             block.place.communicator.routine_keepers.add(self)
-            return primitive.routine(operands, parameters)
-        if type(primitive).run is not Primitive.run:
-            return lambda given: primitive.run(given, parameters)
-        kernel, result = primitive.kernel, primitive.rule(*operands, **parameters)
-        return lambda given: kernel(result, *given, **parameters)
+        routine = instruction.primitive.routine(operands, instruction.parameters)
+        settings: dict[str, Any] = dict.fromkeys(self.graph.ignored, "ignore")
+        return np.errstate(**settings)(routine) if settings else routine
 
 
 def _steps(graph: Graph, slots: dict[Value, int]) -> list[_Step]:
@@ -127,7 +117,7 @@ def _exposed_constants(graph: Graph) -> list[Value]:
     """The arrays that a call or its caller may write, of which each call needs its own copy."""
     aliases, reached = AliasAnalysis(graph), list(graph.outputs)
     for each in graph.instructions:
-        reached += each.operands if is_observable(each) else written(each)
+        reached += each.operands if each.has_effects else each.written
     roots = set(map(aliases.root, reached))
     return [
         value

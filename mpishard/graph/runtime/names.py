@@ -14,7 +14,7 @@ from zlib import crc32
 
 import numpy as np
 
-from mpishard.graph.trace.numbers import exactly, is_number
+from mpishard.graph.trace.guards import exactly, is_number
 
 _UNBOUND = object()
 _GENERATORS = np.random.Generator | np.random.RandomState

@@ -8,18 +8,19 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from mpishard.arrays.core.aliases import c_strides
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.errors import ShardingError
+from mpishard.executor.context import Place
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph
 from mpishard.graph.ir.text import spec_text
+from mpishard.graph.trace.builder import Traced
 from mpishard.graph.trace.calls import Trace
-from mpishard.graph.trace.numbers import Guards, Number, exactly, is_number
-from mpishard.graph.trace.signature import is_plain_array, sharing
-from mpishard.graph.trace.tracer import Traced
+from mpishard.graph.trace.guards import Guards, exactly, is_number
+from mpishard.graph.trace.numbers import Number
+from mpishard.graph.trace.signature import Signature, is_plain_array, sharing, signature_of
 from mpishard.graph.trace.trees import Structure, contents, flatten
-from mpishard.ops.core.operands import Spec, spec_of
+from mpishard.ops.core import spec_of
 
 Nesting: TypeAlias = "tuple[str, tuple[Any, ...] | None, tuple[Nesting, ...]] | None"
 """A `Structure`, with each type's name in its place."""
@@ -29,13 +30,6 @@ class Fixed(NamedTuple):
     """An argument or a result that is part of the program."""
 
     value: Any
-
-
-class Varying(NamedTuple):
-    """An argument that is the graph's next input."""
-
-    spec: Spec
-    strides: tuple[int, ...]
 
 
 class Passed(NamedTuple):
@@ -58,7 +52,7 @@ class Made(NamedTuple):
 class Interface:
     nesting: Nesting
     """Of `(arguments, keywords)`."""
-    arguments: tuple[Fixed | Varying, ...]
+    arguments: tuple[Fixed | Signature, ...]
     guards: Guards
     relied_on: tuple[tuple[int, Any], ...]
     """The ledger's lines that were used as a size, an index or a condition, and their values."""
@@ -76,16 +70,18 @@ class Interface:
             for line, value in self.relied_on:
                 if exactly(values[line]) != exactly(value):
                     _misfit("a number that is a size, an index or a condition", value, values[line])
-        inputs = [each for each, w in zip(found, self.arguments) if isinstance(w, Varying)]
+        inputs = [each for each, w in zip(found, self.arguments) if isinstance(w, Signature)]
         _check_overlaps(graph, inputs)
         return [leaf for _, leaf in inputs]
 
 
 def interface_of(trace: Trace, call: Any) -> Interface:
     (leaves, structure), graph, guards = flatten(call), trace.graph, trace.guards
-    arguments: list[Fixed | Varying] = [Fixed(x.copy() if is_plain_array(x) else x) for x in leaves]
+    arguments: list[Fixed | Signature] = [
+        Fixed(x.copy() if is_plain_array(x) else x) for x in leaves
+    ]
     for number, value in zip(trace.positions, graph.inputs):
-        arguments[number] = Varying(value.spec, _strides(leaves[number], value.spec))
+        arguments[number] = Signature(value.spec, strides=signature_of(leaves[number]).strides)
     values = guards.values(leaves, max(guards.relied_on, default=-1))
     returned, result_structure = flatten(trace.returned)
     return Interface(
@@ -146,22 +142,22 @@ def _container(name: str, keys: Any, items: Any) -> str:
     return f"a {name} of {len(items)}" if keys is None else f"a {name} of {list(items)}"
 
 
-def _check_leaf(path: str, leaf: Any, wanted: Fixed | Varying) -> None:
+def _check_leaf(path: str, leaf: Any, wanted: Fixed | Signature) -> None:
     if isinstance(wanted, Fixed):
         leaf = leaf.needed() if type(leaf) is Number else leaf
         if not _same(leaf, wanted.value):
             _misfit(path, repr(wanted.value), repr(leaf))
         return
     if type(leaf) is ShardedArray:
-        spec = (getattr(leaf._value, "__dict__", {}).get("wraps") or leaf._value).spec
+        spec = (getattr(leaf._value, "wraps", None) or leaf._value).spec
     elif type(leaf) is Number or is_number(leaf) or is_plain_array(leaf):
         spec = spec_of(leaf)
     else:
         _misfit(path, spec_text(wanted.spec), f"a {type(leaf).__name__}")
     if spec != wanted.spec:
         _misfit(path, spec_text(wanted.spec), spec_text(spec))
-    if (strides := _strides(leaf, spec)) != wanted.strides:
-        _misfit(path, f"an array with strides {wanted.strides}", f"one with strides {strides}")
+    if (strides := signature_of(leaf).used_strides) != wanted.used_strides:
+        _misfit(path, f"an array with strides {wanted.used_strides}", f"one with strides {strides}")
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -172,20 +168,13 @@ def _same(a: Any, b: Any) -> bool:
     return a is b or bool(a == b)
 
 
-def _strides(leaf: Any, spec: Spec) -> tuple[int, ...]:
-    """They decide which reshapes are views. Those of dimensions with one element mean nothing."""
-    holder = leaf._alias if type(leaf) is ShardedArray else leaf if is_plain_array(leaf) else None
-    strides = c_strides(spec.shape, spec.dtype.itemsize) if holder is None else holder.strides
-    return tuple(n for n, length in zip(strides, spec.shape) if length > 1 and all(spec.shape))
-
-
 def _check_overlaps(graph: Graph, inputs: Sequence[tuple[str, Any]]) -> None:
     arrays = [
         (number, path, x._value)
         for number, (path, x) in enumerate(inputs)
         if type(x) is ShardedArray and not isinstance(x._value, Traced)
     ]
-    arrays = [each for each in arrays if not getattr(each[2].owner or each[2], "borrowed", False)]
+    arrays = [each for each in arrays if not (each[2].owner or each[2]).borrowed]
     for (number, path, _), first in zip(arrays, sharing([block for _, _, block in arrays])):
         other, other_path, _ = arrays[first]
         if other != number:
@@ -200,3 +189,15 @@ def _misfit(what: str, wanted: Any, found: Any) -> NoReturn:
         f"the program was lowered with {wanted} for {what}, but was given {found}.\n"
         "Call it with arguments like those, or lower the function again for these."
     )
+
+
+@dataclass(frozen=True)
+class Source:
+    """What is saved of a program."""
+
+    name: str
+    graph: Graph
+    """As it was traced."""
+    interface: Interface
+    place: Place
+    unsaveable: str | None = None

@@ -4,24 +4,30 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
 
+from mpishard.codec import MAX_CHARACTERS, Format
 from mpishard.errors import ShardingError, whole_number, whole_numbers
 from mpishard.executor.absent import absent_ranks
 from mpishard.executor.context import Place
 from mpishard.graph.ir.graph import Graph
-from mpishard.graph.jit.program import Program, Source
 from mpishard.graph.serialization.admission import Unsaveable
-from mpishard.graph.serialization.graphs import FAULTS, cause, graph_fields, read_graph
-from mpishard.graph.serialization.interface import Fixed, Interface, Made, Nesting, Passed, Varying
+from mpishard.graph.serialization.graphs import graph_fields, read_graph
+from mpishard.graph.serialization.interface import Fixed, Interface, Made, Nesting, Passed, Source
 from mpishard.graph.serialization.replay import CONTAINERS, Replay
 from mpishard.graph.serialization.values import Reader, Writer, numbered
-from mpishard.graph.trace.numbers import Guards, _Line
+from mpishard.graph.trace.guards import Guards, Line
+from mpishard.graph.trace.signature import Signature
 from mpishard.layout.spec import ArraySpec
-from mpishard.planner.serial import MAX_CHARACTERS, MAX_RANKS
+from mpishard.ops.core import Spec
+from mpishard.planner.serial import MAX_RANKS
 
-FORMAT, VERSION = "mpishard.program", 1
+FORMAT = Format("mpishard.program", 1)
+
+
+T = TypeVar("T")
 
 
 def dumps(source: Source) -> str:
@@ -31,41 +37,26 @@ def dumps(source: Source) -> str:
             raise Unsaveable(source.unsaveable)
         fields = {"graph": graph_fields(source.graph, writer)}
         fields |= _interface_fields(source.interface, writer)
-        head = {"format": FORMAT, "version": VERSION, "name": source.name}
+        head = FORMAT.header | {"name": source.name}
         head |= {"ranks": source.place.size, "shardings": writer.shardings}
         text = json.dumps(head | fields)
         if len(text) > MAX_CHARACTERS:
             raise Unsaveable(f"{len(text)} characters, where the limit is {MAX_CHARACTERS}")
         return text
     except Unsaveable as error:
-        what, *sites = error.args
         raise ShardingError(
-            f"{sites[0] + ': ' if any(sites) else ''}this program cannot be saved, since it holds "
-            f"{what}.\nJSON takes only NumPy's operations on arguments and constants. Do the rest "
+            f"{error.site and error.site + ': '}this program cannot be saved, since "
+            f"{error}.\nJSON takes only NumPy's operations on arguments and constants. Do the rest "
             "outside the function."
         ) from None
 
 
-def loads(text: str | bytes) -> Program:
-    try:
-        if len(text) > MAX_CHARACTERS:
-            raise ValueError(f"it has {len(text)} characters, and the limit is {MAX_CHARACTERS}")
-        # Given bytes, json sees to a byte order mark.
-        return _program(json.loads(text.encode() if isinstance(text, str) else text))
-    except FAULTS as error:
-        raise ShardingError(
-            f"cannot read a program from this text: {cause(error):.500}\n"
-            "Give the whole of what Program.to_json() wrote."
-        ) from None
+def loads(text: str | bytes, make: Callable[[Source, Replay], T]) -> T:
+    """What `make` raises counts as a fault of the text too."""
+    return FORMAT.read(text, partial(_program, make), "a program", "Program.to_json()")
 
 
-def _program(fields: Any) -> Program:
-    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
-        raise ValueError(f'it is not an object with "format": "{FORMAT}"')
-    if whole_number(fields["version"], "its version", least=1) > VERSION:
-        raise ValueError(
-            f"it has version {fields['version']}, and this mpishard reads up to {VERSION}: upgrade it"
-        )
+def _program(make: Callable[[Source, Replay], T], fields: Any) -> T:
     if (count := whole_number(fields["ranks"], "its number of ranks", least=1)) > MAX_RANKS:
         raise ValueError(f"it has {count} ranks, and the limit is {MAX_RANKS}")
 
@@ -76,20 +67,20 @@ def _program(fields: Any) -> Program:
         graph = graph_at(place)
         interface = _interface(fields, Reader(fields["shardings"], place), graph)
         source = Source(re.sub(r"[^\w<>]", "_", fields["name"][:100]), graph, interface, place)
-        return Program(source, Replay(source, graph_at))
+        return make(source, Replay(source, graph_at))
 
 
 def _interface_fields(interface: Interface, writer: Writer) -> dict[str, Any]:
     if name := _foreign_container(interface):
         raise Unsaveable(f"a result of the Python class {name}, which could be a tuple or a dict")
 
-    def leaf(each: Fixed | Varying | Passed | Made) -> dict[str, Any]:
-        if isinstance(each, Varying):
-            return {"strides": each.strides}
+    def leaf(each: Fixed | Signature | Passed | Made) -> dict[str, Any]:
+        if isinstance(each, Signature):
+            return {"strides": each.used_strides}
         return {name: writer.value(value) for name, value in each._asdict().items()}
 
     def operand(x: Any) -> Any:
-        return {"line": x.number} if type(x) is _Line else writer.value(x)
+        return {"line": x.number} if type(x) is Line else writer.value(x)
 
     last = max((line for line, _ in interface.relied_on), default=-1)
     return {
@@ -112,7 +103,7 @@ def _interface(fields: Any, reader: Reader, graph: Graph) -> Interface:
         raise ValueError("its arguments are not the graph's inputs")
     inputs = iter(graph.inputs)
     arguments = [
-        Varying(next(inputs).spec, tuple(each["strides"]))
+        _signature(next(inputs).spec, each["strides"])
         if "strides" in each
         else Fixed(reader.value(each["value"]))
         for each in fields["arguments"]
@@ -133,9 +124,14 @@ def _interface(fields: Any, reader: Reader, graph: Graph) -> Interface:
     return interface
 
 
-def _guards(entries: Any, reader: Reader, arguments: list[Any]) -> tuple[Guards, list[_Line]]:
+def _signature(spec: Spec, used_strides: list[int]) -> Signature:
+    strides = iter(used_strides)
+    return Signature(spec, strides=tuple([next(strides, 0) if n > 1 else 0 for n in spec.shape]))
+
+
+def _guards(entries: Any, reader: Reader, arguments: list[Any]) -> tuple[Guards, list[Line]]:
     guards = Guards()
-    lines: list[_Line] = []
+    lines: list[Line] = []
 
     def operand(x: Any) -> Any:
         is_line = isinstance(x, dict) and "line" in x

@@ -14,13 +14,18 @@ from mpishard.errors import ShardingError
 from mpishard.executor.context import Place, current, place_of
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Value
-from mpishard.graph.jit.program import Source
-from mpishard.graph.runtime.cache import jit
-from mpishard.graph.serialization.interface import Fixed, Made, Nesting, Passed, written_inputs
+from mpishard.graph.runtime.cache import CachedFunction
+from mpishard.graph.serialization.interface import (
+    Fixed,
+    Made,
+    Nesting,
+    Passed,
+    Source,
+    written_inputs,
+)
 from mpishard.graph.trace.numbers import Number
 from mpishard.graph.trace.trees import Structure, unflatten
-from mpishard.ops.core.bind import bind
-from mpishard.ops.core.operands import Plain
+from mpishard.ops.core import Plain, bind
 
 CONTAINERS: dict[str, type] = {each.__name__: each for each in (tuple, list, dict, OrderedDict)}
 """A result may also be nested in any type that the arguments are nested in."""
@@ -32,7 +37,7 @@ class Replay:
     def __init__(self, source: Source, graph_at: Callable[[Place], Graph]) -> None:
         self._source, self._graph_at = source, graph_at
         self._made = [each for each in source.interface.results if isinstance(each, Made)]
-        self._compiled = jit(self._replay)
+        self._compiled = CachedFunction(self._replay)
 
     def __call__(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         interface, kinds = self._source.interface, dict(CONTAINERS)

@@ -1,36 +1,29 @@
-"""Specs, constants and parameters as JSON.
-
-None, bools, integers, finite floats and strings stand for themselves, and a list for a tuple.
-Anything else is an object with one field, whose name says what it is.
-"""
+"""Specs, constants and parameters as JSON. A list stands for a tuple, and leaves are `codec`'s."""
 
 from __future__ import annotations
 
-from base64 import b64decode, b64encode
 from collections.abc import Sequence
-from math import isfinite, prod
+from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import dtype_to_descr
 
+import mpishard.codec as codec
 from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import to_host
-from mpishard.graph.ir.graph import Instruction
-from mpishard.graph.serialization.admission import Unsaveable, check_saveable
-from mpishard.graph.serialization.vocabulary import FUNCTIONS, RECORDS, TRANSFORMS
+from mpishard.graph.serialization.admission import Unsaveable
 from mpishard.layout.box import Shape
 from mpishard.layout.sharding import Sharding, checked_shape
 from mpishard.layout.spec import ArraySpec, checked_dtype
-from mpishard.ops.core.operands import WEAK_TYPES, Plain, Spec, spec_of
-from mpishard.ops.fourier.stages import Pass
-from mpishard.planner.serial import read_dtype, read_sharding, sharding_fields
+from mpishard.ops.core import WEAK_TYPES, Plain, Spec, spec_of
+from mpishard.ops.core.primitive import RECORDS
+from mpishard.ops.loops.scalar import FUNCTIONS, scalar_op
+from mpishard.planner.serial import read_sharding, sharding_fields
 
 MAX_DIMENSIONS = 64
 MAX_ELEMENT_BYTES = 1 << 20
 MAX_ARRAY_BYTES = 1 << 56
 
-_FUNCTION_NAMES = {id(function): name for name, function in FUNCTIONS.items()}
 _NUMBERS = {kind.__name__: kind for kind in WEAK_TYPES}
 
 
@@ -38,6 +31,7 @@ class Writer:
     """Each sharding is stored once, with its device only if that is not the program's."""
 
     keeps_sites = False
+    scopes: tuple[str, ...] = ("program",)
 
     def __init__(self, device: str) -> None:
         self._device = device
@@ -50,33 +44,28 @@ class Writer:
             for sharding, _, device in self._numbers
         ]
 
-    def check(self, each: Instruction) -> None:
-        check_saveable(each)
-
     def spec(self, spec: Spec) -> Any:
         if isinstance(spec, Plain) and spec.weak:
             return spec.weak.__name__
-        fields = array_fields(spec.shape, spec.dtype)
+        fields = codec.array_fields(spec.shape, spec.dtype)
         if isinstance(spec, ArraySpec):
             fields["sharding"] = self._sharding(spec.sharding)
         return fields
 
     def value(self, value: Any) -> Any:
         kind = type(value)
-        if value is None or kind in (bool, int, str) or (kind is float and isfinite(value)):
+        if value is None or kind in (bool, int, str):
             return value
+        if kind in (float, complex):
+            return codec.leaf(value)
         if kind is tuple:
             return list(map(self.value, value))
         return dict([self._tagged(value)])
 
     def _tagged(self, value: Any) -> tuple[str, Any]:
         kind = type(value)
-        if id(value) in _FUNCTION_NAMES:
-            return "function", _FUNCTION_NAMES[id(value)]
-        if kind is float:
-            return "float", repr(value)
-        if kind is complex:
-            return "complex", self.value((value.real, value.imag))
+        if name := scalar_op(value).name:
+            return "function", name
         if kind is range:
             return "range", [value.start, value.stop, value.step]
         if kind is list or kind in RECORDS.values():
@@ -86,14 +75,12 @@ class Writer:
         if isinstance(value, ArraySpec | Plain):
             return "spec", self.spec(value)
         if isinstance(value, np.dtype) or (kind is type and issubclass(value, np.generic)):
-            return "dtype", _dtype_fields(np.dtype(value))
+            return "dtype", codec.dtype_fields(np.dtype(value))
         if isinstance(value, np.generic | np.ndarray) or hasattr(value, "__cuda_array_interface__"):
             elements = np.asarray(to_host(value))
             if elements.dtype.hasobject:
                 raise Unsaveable("an array of Python objects")
-            fields = self.spec(spec_of(elements)) | {
-                "base64": b64encode(elements.tobytes()).decode()
-            }
+            fields = codec.array_fields(elements.shape, elements.dtype, elements.tobytes())
             return "scalar" if isinstance(value, np.generic) else "array", fields
         if callable(value):
             raise Unsaveable(f"the Python function {getattr(value, '__name__', kind.__name__)}")
@@ -109,11 +96,10 @@ class Writer:
 class Reader:
     """Puts every sharding on the ranks of `place`."""
 
+    scopes = Writer.scopes
+
     def __init__(self, shardings: list[Any], place: Place) -> None:
         self._shardings = [placed(each, place) for each in shardings]
-
-    def check(self, each: Instruction) -> None:
-        check_saveable(each)
 
     def spec(self, fields: Any) -> Spec:
         if isinstance(fields, str):
@@ -138,10 +124,6 @@ class Reader:
         match tag, content:
             case "function", name:
                 return named(FUNCTIONS, name, "function")
-            case "float", "nan" | "inf" | "-inf" as text:
-                return float(text)
-            case "complex", [real, imaginary]:
-                return complex(self.value(real), self.value(imaginary))
             case "range", [start, stop, step]:
                 return range(start, stop, step)
             case "list", list(items):
@@ -152,16 +134,13 @@ class Reader:
                 return self.spec(fields)
             case "dtype", fields:
                 return _dtype(fields)
-            case "array", fields:
-                return _array(fields)
-            case "scalar", fields:
-                return _array(fields).reshape(())[()]
+            case "array" | "scalar", fields:
+                read_array_fields(fields)  # Raises beyond the limits.
+                array = codec.read_array(fields)
+                return array if tag == "array" else array.reshape(())[()]
             case name, list(items) if name in RECORDS:
-                record = RECORDS[name](*self.value(items))
-                if isinstance(record, Pass) and record.kind not in TRANSFORMS:
-                    raise ValueError(f"there is no transform called {record.kind!r}")
-                return record
-        raise ValueError(f"{ {tag: content}!r:.100} is no value")
+                return RECORDS[name](*self.value(items))
+        return codec.read_leaf({tag: content})
 
     def _sharding(self, number: Any) -> Any:
         return numbered(self._shardings, number, "sharding")
@@ -185,31 +164,13 @@ def placed(fields: Any, place: Place) -> Sharding:
     return read_sharding(fields)._at(place.on(fields.get("device") or place.device))
 
 
-def array_fields(shape: Shape, dtype: np.dtype[Any]) -> dict[str, Any]:
-    return {"shape": list(map(int, shape)), "dtype": _dtype_fields(dtype)}
-
-
 def read_array_fields(fields: Any) -> tuple[Shape, np.dtype[Any]]:
     dtype = _dtype(fields["dtype"])
     return _shape(fields["shape"], dtype), dtype
 
 
-def _dtype_fields(dtype: Any) -> Any:
-    try:
-        return dtype_to_descr(dtype)
-    except ValueError:  # Its fields are out of order, as in a view of some of them.
-        listed = [[name, _dtype_fields(kind), at] for name, (kind, at, *_) in dtype.fields.items()]
-        return {"fields": listed, "itemsize": dtype.itemsize}
-
-
 def _dtype(fields: Any) -> np.dtype[Any]:
-    if isinstance(fields, dict):
-        parts = {name: (_dtype(kind), at) for name, kind, at in fields["fields"]}
-        formats, offsets = zip(*parts.values())
-        layout: Any = {"names": [*parts], "formats": formats, "offsets": offsets}
-        dtype = checked_dtype(layout | {"itemsize": fields["itemsize"]})
-    else:
-        dtype = read_dtype(fields)
+    dtype = checked_dtype(codec.read_dtype(fields))
     if dtype.itemsize > MAX_ELEMENT_BYTES:
         raise ValueError(
             f"an element has {dtype.itemsize} bytes, and the limit is {MAX_ELEMENT_BYTES}"
@@ -224,10 +185,3 @@ def _shape(lengths: Any, dtype: np.dtype[Any]) -> Shape:
     if prod(max(length, 1) for length in (*shape, dtype.itemsize)) > MAX_ARRAY_BYTES:
         raise ValueError(f"an array has shape {shape}, and the limit is {MAX_ARRAY_BYTES} bytes")
     return shape
-
-
-def _array(fields: Any) -> np.ndarray[Any, Any]:
-    (shape, dtype), data = read_array_fields(fields), b64decode(fields["base64"], validate=True)
-    if len(data) != prod(shape) * dtype.itemsize:
-        raise ValueError(f"a constant of shape {shape} and dtype {dtype} has {len(data)} bytes")
-    return np.ndarray(shape, dtype, bytearray(data))

@@ -7,13 +7,23 @@ from typing import Any
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.deferring import Deferred
-from mpishard.arrays.core.staging import is_tracing
 from mpishard.executor import ranks
+from mpishard.graph.trace.builder import tracing
 from mpishard.graph.trace.trees import flatten, mapped, unflatten
-from mpishard.ops.core.bind import bind, primitive
+from mpishard.ops.core import bind, primitive
+from mpishard.ops.core.primitive import no_result
 
 
-@primitive("callback", lambda *operands, function: None)
+@primitive(
+    "callback",
+    no_result,
+    writes=(),
+    aliases=(),
+    effects=True,
+    opaque=True,
+    scope="client",
+    what="a Python function, in ms.callback",
+)
 def callback_p(result: None, *operands: Any, function: Callable[..., Any]) -> None:
     function(operands)
 
@@ -36,7 +46,7 @@ def print(*values: object, **options: Any) -> None:
 
 
 def _when_run(function: Callable[..., Any], *values: Any) -> None:
-    if not is_tracing():
+    if not tracing():
         function(*values)
         return
     leaves, structure = flatten(values)

@@ -13,15 +13,15 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph
 from mpishard.graph.runtime.names import has_attributes
-from mpishard.graph.trace.numbers import Guards, Number, is_number
+from mpishard.graph.trace.builder import Traced, tracing
+from mpishard.graph.trace.guards import Guards, is_number
+from mpishard.graph.trace.numbers import Number
 from mpishard.graph.trace.results import Results
 from mpishard.graph.trace.signature import is_plain_array, sharing
-from mpishard.graph.trace.tracer import Traced, Tracer
+from mpishard.graph.trace.tracer import Tracer
 from mpishard.graph.trace.trees import contents, flatten, unflatten
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import interpreter
-from mpishard.ops.core.block import Block
-from mpishard.ops.core.operands import Plain, spec_of
+from mpishard.ops.core import ArrayValue, Plain, spec_of
 
 
 @dataclass
@@ -55,7 +55,7 @@ def traced(
     leaves, structure = flatten((tuple(arguments), dict(keywords or {})))
     specs = (x._value.spec if type(x) is ShardedArray else x for x in leaves)
     tracer = Tracer(next((x.sharding.mesh for x in specs if type(x) is ArraySpec), None))
-    guards, outermost = Guards(), interpreter.get() is None
+    guards, outermost = Guards(), not tracing()
     positions = [n for n, x in enumerate(leaves) if n not in fixed and _varies(x, outermost)]
     given = [_frozen(x) if n in fixed else x for n, x in enumerate(leaves)]
     for n in positions:
@@ -110,7 +110,7 @@ def _frozen(leaf: Any) -> Any:
 
 def _stand_in(tracer: Tracer, leaf: Any, position: int, guards: Guards | None) -> Any:
     if type(leaf) is ShardedArray:
-        value: Any = tracer.input(leaf._value.spec)
+        value = tracer.input(leaf._value.spec)
         if isinstance(leaf._value, Traced):
             leaf._value.tracer.check_running()
             value.is_scalar, value.is_plain = leaf._value.is_scalar, leaf._value.is_plain
@@ -163,11 +163,13 @@ def _check_constants_stay(graph: Graph) -> None:
 
 def _note_overlaps(graph: Graph, operands: Sequence[Any]) -> None:
     arrays = {
-        value: x
-        for value, x in zip(graph.inputs, operands)
-        if isinstance(x, Block) or is_plain_array(x)
+        value: x for value, x in zip(graph.inputs, operands) if _has_memory(x) or is_plain_array(x)
     }
     groups: dict[int, list[Any]] = {}
     for value, first in zip(arrays, sharing(list(arrays.values()))):
         groups.setdefault(first, []).append(value)
     graph.overlaps += [tuple(group) for group in groups.values() if len(group) > 1]
+
+
+def _has_memory(operand: Any) -> bool:
+    return isinstance(operand, ArrayValue) and not isinstance(operand, Traced)

@@ -8,73 +8,32 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.executor.sites import user_site
-from mpishard.graph.trace.tracer import Traced, Tracer
+from mpishard.graph.trace.builder import Builder, Traced, tracing
+from mpishard.graph.trace.guards import Guards, Line, exactly, is_number
 from mpishard.graph.trace.trees import mapped
-from mpishard.ops.core.bind import bind, interpreter, primitive
-from mpishard.ops.core.operands import WEAK_TYPES, Plain, RunTimeNumber, sample, spec_of
+from mpishard.ops.core import Plain, RunTimeNumber, Spec, bind, primitive, sample, spec_of
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _TAKE_RUN_TIME_NUMBERS = (np.where, np.clip, np.copyto, np.full_like)
 
 
-@primitive("number", lambda *operands, function, spec: spec)
+def _unless_numbers(*specs: Spec, function: Any, spec: Spec) -> str | None:
+    numbers = all(isinstance(each, Plain) and not each.shape for each in (spec, *specs))
+    return None if numbers else "arithmetic of numbers that is applied to an array"
+
+
+@primitive(
+    "number", lambda *specs, function, spec: spec, writes=(), aliases=(), refusal=_unless_numbers
+)
 def number_p(result: Plain, *operands: Any, function: Callable[..., Any], spec: Plain) -> Any:
     """One of Python's operators, a ufunc or a scalar type, applied to numbers."""
     return function(*operands)
-
-
-def is_number(value: Any) -> bool:
-    kind = type(value)
-    return kind in WEAK_TYPES or (issubclass(kind, np.generic) and value.dtype.kind in "biufc")
-
-
-def exactly(value: Any) -> Any:
-    """Equal only for equal types and bits: it tells -0.0 from 0.0, and a NaN equals itself."""
-    return type(value), value.tobytes() if hasattr(type(value), "tobytes") else repr(value)
-
-
-class _Line(NamedTuple):
-    number: int
-
-
-class Guards:
-    """How each number follows from a call's arguments, and which values the trace relied on."""
-
-    def __init__(self) -> None:
-        self._lines: list[tuple[Callable[..., Any] | None, Any]] = []
-        self.relied_on: dict[int, Any] = {}
-        self.call: Sequence[Any] | None = None
-        """The leaves of the call that is running, for a function that it calls back."""
-
-    def add(self, function: Callable[..., Any] | None, operands: Any) -> _Line:
-        """Without a function, `operands` is the position of an argument among the leaves."""
-        self._lines.append((function, operands))
-        return _Line(len(self._lines) - 1)
-
-    def values(self, leaves: Sequence[Any], last: int) -> list[Any]:
-        found: list[Any] = []
-        for function, operands in self._lines[: last + 1]:
-            if function is None:
-                found.append(leaves[operands])
-                continue
-            try:
-                found.append(function(*[found[x[0]] if type(x) is _Line else x for x in operands]))
-            except (ArithmeticError, TypeError, ValueError):
-                found.append(None)  # The program raises, if it comes that far.
-        return found
-
-    def holds_for(self, leaves: Sequence[Any]) -> bool:
-        if not self.relied_on:
-            return True
-        values = self.values(leaves, max(self.relied_on))
-        return all(exactly(values[line]) == value for line, value in self.relied_on.items())
 
 
 class Number(RunTimeNumber):
@@ -85,7 +44,7 @@ class Number(RunTimeNumber):
         traced: Traced,
         value: Any = None,
         guards: Guards | None = None,
-        line: _Line | None = None,
+        line: Line | None = None,
     ) -> None:
         self._traced, self._value, self._guards, self._line = traced, value, guards, line
         self.spec = traced.spec
@@ -96,7 +55,7 @@ class Number(RunTimeNumber):
         return getattr(self.spec, "weak", None) or self.spec.dtype.type
 
     def as_operand(self) -> Any:
-        return self.needed() if self.is_settled or interpreter.get() is None else self._traced
+        return self.needed() if self.is_settled or tracing() is None else self._traced
 
     @property
     def is_settled(self) -> bool:
@@ -111,8 +70,8 @@ class Number(RunTimeNumber):
         return element
 
     def as_array(self, dtype: np.dtype[Any] | None = None) -> Any:
-        element, tracer = self.stored_as(dtype or self.spec.dtype), interpreter.get()
-        if type(element) is Number and isinstance(tracer, Tracer):
+        element, tracer = self.stored_as(dtype or self.spec.dtype), tracing()
+        if type(element) is Number and tracer:
             return tracer.replicated(element._traced)
         return np.asarray(element)
 
@@ -149,8 +108,8 @@ class Number(RunTimeNumber):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         everything = (*inputs, *keywords.get("out", ()), keywords.get("where"))
-        tracer = interpreter.get()
-        if isinstance(tracer, Tracer):
+        tracer = tracing()
+        if tracer:
             for each in everything:
                 if isinstance(each, ShardedArray):
                     return each.__array_ufunc__(ufunc, method, *inputs, **keywords)
@@ -193,12 +152,12 @@ def _needed(value: Any) -> Any:
     return value.needed() if type(value) is Number else value
 
 
-def _lifted(tracer: Tracer, value: Any) -> Any:
+def _lifted(tracer: Builder, value: Any) -> Any:
     return tracer.replicated(value) if type(value) is np.ndarray else value
 
 
 def _computed(function: Callable[..., Any], *operands: Any) -> Any:
-    tracer = interpreter.get()
+    tracer = tracing()
     operands = tuple(x._value if type(x) is Number and x.is_settled else x for x in operands)
     numbers = [each for each in operands if type(each) is Number]
     if tracer is None or not numbers:
@@ -231,7 +190,7 @@ def _operator(function: Callable[..., Any], reflected: bool = False) -> Callable
             return _computed(function, *operands)
         if isinstance(other, ShardedArray):
             return NotImplemented
-        if type(other) is np.ndarray and isinstance(tracer := interpreter.get(), Tracer):
+        if type(other) is np.ndarray and (tracer := tracing()):
             return function(*(_lifted(tracer, each) for each in operands))
         return function(*map(_needed, operands))
 
@@ -246,7 +205,20 @@ def _by_value(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *others: function(self.needed(), *others)
 
 
-for _name in (*_ARITHMETIC, "lshift", "rshift", "and", "or", "xor"):
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+):
     setattr(Number, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
     setattr(Number, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), reflected=True))
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):

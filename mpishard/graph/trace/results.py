@@ -12,11 +12,13 @@ import numpy as np
 from mpishard.arrays.core.aliases import Alias, Counter, Memory
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.graph.ir.aliasing import AliasAnalysis
+from mpishard.graph.trace.builder import Traced
 from mpishard.graph.trace.numbers import Number
-from mpishard.graph.trace.tracer import Traced, Tracer
+from mpishard.graph.trace.tracer import Tracer
 from mpishard.graph.trace.trees import flatten, refill, unflatten
-from mpishard.ops.comm.movement import item_p, replica
-from mpishard.ops.core.bind import bind
+from mpishard.ops.comm.halo import update_halo_p
+from mpishard.ops.comm.movement import item_p
+from mpishard.ops.core import bind
 
 
 class Call(NamedTuple):
@@ -49,7 +51,7 @@ class Results:
         whole = {id(each): number for number, each in enumerate(containers)}
         leaves, self._structure = flatten(tree, whole=whole)
         for number, each in enumerate(given):
-            if type(each) is ShardedArray and not _is_plain(each):
+            if type(each) is ShardedArray and not each._value.is_plain:
                 self._know(each._aliased().memory, partial(_memory_of_leaf, number))
         positions = {id(each): number for number, each in enumerate(given)}
         outputs = tracer.graph.outputs
@@ -72,7 +74,7 @@ class Results:
         self._is_flat = self._structure == (tuple, None, (None,) * len(self._recipes))
         """A tuple of different leaves, the usual result, which is put together in less time."""
         for number, block in enumerate(tracer.captured):
-            if memory := getattr(block, "memory", None):
+            if memory := block.memory:
                 self._know(memory, partial(_memory_of_captured, number))
 
     def note_writes(
@@ -84,17 +86,17 @@ class Results:
     ) -> None:
         """Finds which arrays the trace has written, and which it has left out of date."""
         graph, aliases = tracer.graph, AliasAnalysis(tracer.graph)
-        writes = (each for each in graph.instructions if each.primitive.name != "update_halo")
+        writes = (each for each in graph.instructions if each.primitive is not update_halo_p)
         written = aliases.written_by(writes)
         for number, value in zip(positions, graph.inputs):
-            if type(x := given[number]) is ShardedArray and not _is_plain(x):
+            if type(x := given[number]) is ShardedArray and not x._value.is_plain:
                 memory = x._aliased().memory
                 if aliases.root(value) in written or memory.counter.writes != counts[memory][1]:
                     current = _is_current(memory)
                     find = _memory_if_any if current else _memory_of_leaf
                     self.writes.append((partial(find, number), current))
         for number, (block, value) in enumerate(tracer.captured.items()):
-            current = _is_current(getattr(block, "memory", None) or Memory())
+            current = _is_current(block.memory or Memory())
             if aliases.root(value) in written or not current:
                 self.writes.append((partial(_memory_of_captured, number), current))
 
@@ -142,7 +144,7 @@ class Results:
         if value.is_scalar:
             return lambda call: bind(item_p, call.outputs[output])
         if value.is_plain:
-            return lambda call: replica(call.outputs[output])
+            return lambda call: call.outputs[output].replica()
         if leaf._alias is None:
             return lambda call: ShardedArray(call.outputs[output])
         self.has_views = True
@@ -170,10 +172,6 @@ def _is_current(memory: Memory) -> bool:
     return memory.seen == memory.counter.writes
 
 
-def _is_plain(x: ShardedArray) -> bool:
-    return isinstance(x._value, Traced) and x._value.is_plain
-
-
 def _argument(number: int, call: Call) -> Any:
     return call.leaves[number]
 
@@ -192,4 +190,4 @@ def _memory_if_any(number: int, call: Call) -> Any:
 
 
 def _memory_of_captured(number: int, call: Call) -> Any:
-    return getattr(call.captured[number], "memory", None)
+    return call.captured[number].memory

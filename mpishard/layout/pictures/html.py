@@ -2,10 +2,9 @@
 
 from html import escape
 from itertools import accumulate
-from math import prod
 from textwrap import shorten
 
-from mpishard.layout.box import Shape
+from mpishard.layout.blocks import Layout
 from mpishard.layout.pictures.picture import (
     Panel,
     Picture,
@@ -15,29 +14,15 @@ from mpishard.layout.pictures.picture import (
     label_lines,
     picture_of,
 )
-from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape
 
 
-def html(sharding: Sharding, shape: ShapeLike | None = None) -> str:
-    """The picture for a notebook. Without a shape, it shows an array that fits the sharding."""
-    layout = sharding._layout(_fitting_shape(sharding) if shape is None else checked_shape(shape))
+def html(layout: Layout, title: str, is_example: bool = False) -> str:
     picture = picture_of(layout, drawn_dims(layout))
-    size = f"{'for example, ' if shape is None else ''}shape {layout.shape}"
-    parts = [f"<div><code>{escape(shorten(repr(sharding), 300))}</code></div><div>{size}</div>"]
+    size = f"{'for example, ' * is_example}shape {layout.shape}"
+    parts = [f"<div><code>{escape(shorten(title, 300))}</code></div><div>{size}</div>"]
     parts += (_svg(picture, panel) for panel in picture.panels)
     parts += (f"<div>{escape(note)}</div>" for note in picture.notes)
     return f"<div>{''.join(parts)}</div>"
-
-
-def _fitting_shape(sharding: Sharding) -> Shape:
-    sizes = dict(zip(sharding.mesh.names, sharding.mesh.shape))
-    counts = [prod(sizes[name] for name in names) for names in sharding.axes]
-    counts += [1] * (sharding._least_ndim - len(counts))
-    shape = [count * max(1, max(counts) // count) * 2 for count in counts]
-    for dim, rule in sharding.cuts.items():
-        if not isinstance(rule, str):
-            shape[dim] = rule * counts[dim] if isinstance(rule, int) else rule[-1]
-    return tuple(shape)
 
 
 def _svg(picture: Picture, panel: Panel) -> str:

@@ -7,42 +7,39 @@ import numpy as np
 
 from mpishard.errors import ShardingError, listing
 from mpishard.layout.blocks import Layout
-from mpishard.layout.box import Shape
 from mpishard.layout.cuts import offsets_by
 from mpishard.layout.mesh import Mesh, checked_mesh, describe, single
 from mpishard.layout.parsers.hlo import parse_hlo
-from mpishard.layout.sharding import Sharding
 
 
-def read_hlo(text: str, mesh: Mesh) -> Sharding:
+def read_hlo(text: str, mesh: Mesh) -> tuple[Mesh, list[list[str]]]:
+    """The sharding's mesh, and the axes that split each dimension."""
     tiling = parse_hlo(text, checked_mesh(mesh).size)
     if tiling is None:
-        return Sharding(mesh)
+        return mesh, []
     counts, devices = tiling
     listed = sorted(mesh.ranks) if mesh._order else range(mesh.size)
     ranks = [listed[device] for device in devices]
     if len(ranks) < mesh.size:
-        return Sharding(single(ranks[0])._at(mesh._place))
+        return single(ranks[0])._at(mesh._place), []
     tiled = _on_own_mesh(counts, ranks, mesh)
-    layout = tiled._layout(tuple(counts)).on(mesh)
-    if layout is None:
-        return tiled
-    return Sharding(mesh, *([mesh.names[a] for a in axes] for axes in layout.axes), cuts="ceil")
+    layout = tiled.on(mesh) or tiled
+    return layout.mesh, [[layout.mesh.names[axis] for axis in axes] for axes in layout.axes]
 
 
-def _on_own_mesh(counts: list[int], ranks: list[int], given: Mesh) -> Sharding:
+def _on_own_mesh(counts: list[int], ranks: list[int], given: Mesh) -> Layout:
     """The tiles on a mesh with an axis for each dimension, and one more for any copies."""
     sizes = {f"dim{dim}": count for dim, count in enumerate(counts)}
-    entries = [name if count > 1 else None for name, count in sizes.items()]
     if (copies := len(ranks) // prod(counts)) > 1:
         sizes["copies"] = copies
     lists_ranks = given._lists_ranks or ranks != sorted(ranks)
     mesh = Mesh(tuple(sizes.values()), tuple(sizes), ranks=ranks if lists_ranks else None)
-    return Sharding(mesh._at(given._place), *entries, cuts="ceil")
+    axes = tuple((dim,) * (count > 1) for dim, count in enumerate(counts))
+    offsets = tuple(tuple(range(count + 1)) for count in counts)
+    return Layout(mesh._at(given._place), axes, offsets, ((0, 0),) * len(counts))
 
 
-def write_hlo(sharding: Sharding, shape: Shape, mesh: Mesh | None) -> str:
-    layout, own = sharding._layout(shape), sharding.mesh
+def write_hlo(layout: Layout, own: Mesh, mesh: Mesh | None) -> str:
     _check_expressible(layout)
     if mesh is None and own.size == 1 and own._lists_ranks:
         return f"{{maximal device={own.ranks[0]}}}"

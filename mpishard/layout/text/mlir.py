@@ -1,36 +1,38 @@
 """Meshes and shardings from and to MLIR's text. Grid axis `i` is the mesh's `i`-th axis."""
 
 from itertools import pairwise
+from typing import Any, Protocol
 
 from mpishard.errors import ShardingError, listing
 from mpishard.layout.blocks import Layout
-from mpishard.layout.box import Shape
 from mpishard.layout.cuts import offsets_by
 from mpishard.layout.mesh import Mesh, checked_mesh, describe
-from mpishard.layout.parsers.mlir import ShardingText, parse_grid
-from mpishard.layout.sharding import Sharding
+from mpishard.layout.parsers.mlir import ShardingText
 
 
-def read_grid(text: str) -> Mesh:
-    shape = parse_grid(text)
-    return Mesh(shape, [f"axis{axis}" for axis in range(len(shape))])
+class _Sharding(Protocol):
+    """What the text says of a `Sharding` beyond its layout, which drops mesh axes of size 1."""
+
+    _mesh: Mesh
+    _axes: tuple[tuple[str, ...], ...]
+    _partial: tuple[str, ...]
+    _reduction: str
 
 
-def read_mlir(text: str, mesh: Mesh) -> Sharding:
+def read_mlir(text: str, mesh: Mesh) -> tuple[list[list[str]], dict[str, Any]]:
+    """The axes that split each dimension, and the keywords of a `Sharding`."""
     parsed = ShardingText(text, checked_mesh(mesh).shape)
     block_counts = {
         dim: mesh._size_along(axes) for dim, axes in enumerate(parsed.split_axes) if axes
     }
     ndim = max(block_counts, default=-1) + 1  # [[]] is replicated, for a 0-d array too.
     halo = _halo(parsed, list(block_counts))
-    return Sharding(
-        mesh,
-        *([mesh.names[axis] for axis in axes] for axes in parsed.split_axes[:ndim]),
-        halo=[halo.get(dim, 0) for dim in range(ndim)] if halo else 0,
-        cuts=_offsets(parsed, block_counts) or "trailing",
-        partial=[mesh.names[axis] for axis in parsed.partial],
-        reduction=parsed.reduction,
-    )
+    return [[mesh.names[axis] for axis in axes] for axes in parsed.split_axes[:ndim]], {
+        "halo": [halo.get(dim, 0) for dim in range(ndim)] if halo else 0,
+        "cuts": _offsets(parsed, block_counts) or "trailing",
+        "partial": [mesh.names[axis] for axis in parsed.partial],
+        "reduction": parsed.reduction,
+    }
 
 
 def _halo(parsed: ShardingText, split_dims: list[int]) -> dict[int, tuple[int, int]]:
@@ -66,33 +68,32 @@ def _offsets(parsed: ShardingText, block_counts: dict[int, int]) -> dict[int, li
     return cuts
 
 
-def write_mlir(sharding: Sharding, shape: Shape, spelling: str | None, mesh: Mesh | None) -> str:
+def write_mlir(sharding: _Sharding, layout: Layout, spelling: str | None, mesh: Mesh | None) -> str:
     spelling = _checked_spelling(spelling, sharding)
-    layout = sharding._layout(shape)
     split_axes = _split_axes(sharding, layout, mesh)
     while split_axes and not split_axes[-1]:
         split_axes.pop()
     grid = "@grid" if spelling == "shard" else "@mesh"
     words = [f"{spelling}.sharding {grid} split_axes = {split_axes or [[]]}"]
-    if sharding.partial:
-        axes = [sharding.mesh.names.index(name) for name in sharding.partial]
-        words.append(f"partial = {sharding.reduction}{axes}")
+    if sharding._partial:
+        axes = [sharding._mesh.names.index(name) for name in sharding._partial]
+        words.append(f"partial = {sharding._reduction}{axes}")
     words += _size_clauses(layout, [dim for dim, axes in enumerate(split_axes) if axes])
     return f"{' '.join(words)} : !{spelling}.sharding"
 
 
-def _checked_spelling(spelling: str | None, sharding: Sharding) -> str:
+def _checked_spelling(spelling: str | None, sharding: _Sharding) -> str:
     if spelling not in (None, "shard", "mesh"):
         raise ShardingError(f"unknown spelling {spelling!r}.\nUse 'shard' or 'mesh'.")
-    if spelling == "shard" and sharding.partial:
+    if spelling == "shard" and sharding._partial:
         raise ShardingError(
-            f"MLIR's Shard spelling cannot say partial={sharding.partial}.\nUse spelling='mesh'."
+            f"MLIR's Shard spelling cannot say partial={sharding._partial}.\nUse spelling='mesh'."
         )
-    return spelling or ("mesh" if sharding.partial else "shard")
+    return spelling or ("mesh" if sharding._partial else "shard")
 
 
-def _split_axes(sharding: Sharding, layout: Layout, mesh: Mesh | None) -> list[list[int]]:
-    own = sharding.mesh
+def _split_axes(sharding: _Sharding, layout: Layout, mesh: Mesh | None) -> list[list[int]]:
+    own = sharding._mesh
     if mesh is not None and checked_mesh(mesh) != own:
         moved = layout.on(mesh)
         if moved is None:
@@ -112,7 +113,7 @@ def _split_axes(sharding: Sharding, layout: Layout, mesh: Mesh | None) -> list[l
             "row-major.\nUse to_hlo, or pass mesh=sharding.mesh and read the text with that mesh."
         )
     # Axes of size 1 stay, unlike in the layout: a halo can be said only where there is an axis.
-    return [[own.names.index(name) for name in entry] for entry in sharding.axes]
+    return [[own.names.index(name) for name in entry] for entry in sharding._axes]
 
 
 def _size_clauses(layout: Layout, split_dims: list[int]) -> list[str]:

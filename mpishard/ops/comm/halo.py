@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +15,12 @@ from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.executor.runner import Exchange, Task
 from mpishard.layout.box import Index, index_of
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.comm.movement import item_p
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block, check_complete
+from mpishard.ops.comm.movement import scalar_in
+from mpishard.ops.core import Block, Spec, check_complete, primitive
+from mpishard.ops.core.primitive import no_result
 from mpishard.planner.boundary import Boundary, constant_boxes, ghost_boxes, modes_for
 from mpishard.planner.planning import halo_step
+from mpishard.planner.steps import Move
 
 
 class _Routine(NamedTuple):
@@ -27,37 +30,55 @@ class _Routine(NamedTuple):
     fills: list[Index]
 
 
-def _complete(x: Block, *value: Any, **parameters: Any) -> ArraySpec:
-    check_complete(x.spec)
-    return x.spec
+def _complete(x: ArraySpec, *value: Spec, **parameters: Any) -> None:
+    check_complete(x)
 
 
-def _summable(x: Block, *, boundary: Boundary) -> ArraySpec:
-    if x.spec.dtype.kind not in "biufcm":
+def _summable(x: ArraySpec, *, boundary: Boundary) -> None:
+    if x.dtype.kind not in "biufcm":
         raise ShardingError(
-            f"accumulate_halo adds elements, but this array has dtype {x.spec.dtype}.\n"
+            f"accumulate_halo adds elements, but this array has dtype {x.dtype}.\n"
             "Use it on an array of numbers."
         )
-    return _complete(x)
+    check_complete(x)
 
 
-@primitive("update_halo", _complete)
-def update_halo_p(result: ArraySpec, x: Block, value: Any, *, boundary: Boundary) -> None:
-    """`value` is a parameter, or an operand if it changes from one run of a program to the next."""
-    value = item_p.run((value,), {}) if type(value) is Block else value
-    task = _prepared(x, "update", boundary, value)
+def _steps(x: ArraySpec, *value: Spec, boundary: Boundary, **parameters: Any) -> list[Move]:
+    return [halo_step(x.layout, x.dtype, modes_for(boundary, x.layout))] * x.layout.has_halo
+
+
+def _adjoint_steps(x: ArraySpec, *, boundary: Boundary) -> list[Move]:
+    forth = _steps(x, boundary=boundary)
+    return [replace(each, pattern=each.pattern._replace(op="accumulate_halo")) for each in forth]
+
+
+@primitive("update_halo", _complete, _steps, writes=(0,), aliases=())
+def update_halo_p(result: None, x: Block, value: Any, *, boundary: Boundary) -> None:
+    """`value` is an operand if it may change from call to call, and else a parameter."""
+    task = _prepared(x, "update", boundary, scalar_in(value))
     if x.layout.has_halo:
         task.run()
 
 
-@primitive("start_halo", _complete)
-def start_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary, value: Any) -> Exchange:
-    x.exchange = Exchange(_prepared(x, "start", boundary, value))
+def _at_once(bind: Callable[..., Any], *operands: Any, **parameters: Any) -> Exchange:
+    bind(update_halo_p, *operands, **parameters)
+    return Exchange(None)
+
+
+@primitive("start_halo", _complete, _steps, writes=(0,), aliases=(), staged=_at_once, scope="rank")
+def start_halo_p(result: None, x: Block, value: Any, *, boundary: Boundary) -> Exchange:
+    x.exchange = Exchange(_prepared(x, "start", boundary, scalar_in(value)))
     return x.exchange
 
 
-@primitive("accumulate_halo", _summable)
-def accumulate_halo_p(result: ArraySpec, x: Block, *, boundary: Boundary) -> None:
+@primitive("copy_halo", no_result, writes=(0,), aliases=())
+def copy_halo_p(result: None, copy: Block, x: Block) -> None:
+    """Gives a copy of an array its ghost cells too."""
+    copy.padded[...] = x.padded
+
+
+@primitive("accumulate_halo", _summable, _adjoint_steps, writes=(0,), aliases=())
+def accumulate_halo_p(result: None, x: Block, *, boundary: Boundary) -> None:
     routine = _routine(x, "accumulate", boundary)
     x.before_write()
     if x.layout.has_halo:
@@ -87,11 +108,11 @@ def _routine(x: Block, kind: str, boundary: Boundary) -> _Routine:
     if boundary is not None and not isinstance(boundary, str):
         boundary = modes_for(boundary, x.layout)
     return x.place.communicator.routine(
-        (kind, x.spec, boundary, x.place), _lowered, x, kind, boundary
+        (kind, x.spec, boundary, x.place), _new_routine, x, kind, boundary
     )
 
 
-def _lowered(x: Block, kind: str, boundary: Boundary) -> _Routine:
+def _new_routine(x: Block, kind: str, boundary: Boundary) -> _Routine:
     communicator, layout, adjoint = x.place.communicator, x.layout, kind == "accumulate"
     modes = modes_for(boundary, layout)
     step = halo_step(layout, x.spec.dtype, modes)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, Literal
+from typing import Any
 from weakref import ref
 
 from mpishard.errors import ShardingError
 from mpishard.executor.context import Place, place_of
 from mpishard.executor.memory.buffers import Array
 from mpishard.executor.runner import Exchange, Task
+from mpishard.layout.blocks import Layout
 from mpishard.layout.reductions import identity
 from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.value import ArrayValue
+from mpishard.planner.units import size_text
 
 _MOST_TASKS = 4
 
@@ -39,16 +42,14 @@ class Frame:
     def wrap(self, elements: Array, viewed: Block | None = None) -> Block:
         """The block of an array without a halo, in the least time."""
         block: Block = _new(Block)
-        block.frame, block.spec, block.layout, block.place = (
-            self,
-            self.spec,
-            self.layout,
-            self.place,
-        )
-        block.local = block.padded = elements
-        block.owner = viewed and (viewed.owner or viewed)
-        block.writable, block.exchange, block._tasks = True, None, {}
+        block.frame, block.spec, block.layout = self, self.spec, self.layout
+        block.place, block.local, block.padded = self.place, elements, elements
+        if viewed is not None:
+            block.owner = viewed.owner or viewed
         return block
+
+    def new(self) -> Block:
+        return Block(self.spec) if self.layout.has_halo else self.wrap(self.allocate())
 
     def own(self, found: Any, operands: Sequence[Any]) -> Array:
         """A kernel's result as a block's memory must be: in C order, and shared with no operand."""
@@ -78,42 +79,31 @@ class Frame:
 _new = object.__new__
 
 
-class Block:
+class Block(ArrayValue):
     """The elements that a rank owns, stored with their ghost cells."""
 
-    __slots__ = (
-        "__weakref__",
-        "_tasks",
-        "borrowed",
-        "exchange",
-        "frame",
-        "layout",
-        "local",
-        "memory",
-        "owner",
-        "padded",
-        "place",
-        "spec",
-        "writable",
-    )
+    __slots__ = ("frame", "layout", "local", "padded", "place", "spec")
+    layout: Layout
+    place: Place
+    local: Array
+    padded: Array
 
-    # These two stay unset on most blocks, which are made in less time that way.
-    borrowed: Literal["first", "shared"]
-    """Set by `from_local`: whether no other block had these elements before, or any may have."""
-    memory: Any
-    """The array's record of writes, for a program that has captured only its block."""
+    # Most blocks leave these as they are, and are made in less time that way.
+    writable = True
+    """Whether every rank's block is, so that all ranks refuse a write alike."""
+    exchange: Exchange | None = None
+    _tasks: dict[Hashable, tuple[Task, object]] | None = None
 
     def __init__(self, spec: ArraySpec, padded: Array | None = None, writable: bool = True) -> None:
         frame = self.frame = Frame.of(spec)
         self.spec, self.layout, self.place = spec, frame.layout, frame.place
-        self.padded: Array = frame.allocate() if padded is None else padded
-        self.local: Array = self.padded[frame.interior]
-        self.owner: Block | None = None
-        """The block that this one is a view of."""
-        self.writable = writable
-        """Whether every rank's block is, so that all ranks refuse a write alike."""
-        self.exchange: Exchange | None = None
-        self._tasks: dict[Hashable, tuple[Task, object]] = {}
+        self.padded = frame.allocate() if padded is None else padded
+        self.local, self.writable = self.padded[frame.interior], writable
+
+    def __repr__(self) -> str:
+        box = ", ".join(f"{each.start}:{each.stop}" for each in self.frame.box)
+        holds = f"[{box}], {size_text(self.local.nbytes)}" if self.local.size else "nothing"
+        return f"rank {self.place.rank} holds {holds} on {self.place.device}"
 
     def fill_identity(self, axes: tuple[int, ...]) -> None:
         """Leave the value to coordinate 0 along these partial axes, by making other terms neutral."""
@@ -128,11 +118,12 @@ class Block:
 
     def recall(self, source: Block, how: Hashable) -> Task | None:
         """The task that last wrote this block from `source` in this way, ready to run again."""
-        entry = self._tasks.get((id(source), how))
-        return entry and entry[0]
+        entry = self._tasks and self._tasks.get((id(source), how))
+        return entry[0] if entry else None
 
     def remember(self, source: Block, how: Hashable, task: Task) -> Task:
         """Keep the task while both blocks live, without keeping either alive."""
+        self._tasks = self._tasks or {}
         if task.repeatable and len(self._tasks) < _MOST_TASKS:
             key, me = (id(source), how), ref(self)
             self._tasks[key] = task, ref(source, lambda _: _forget(me(), key))
@@ -140,7 +131,7 @@ class Block:
         return task
 
     def forget_tasks(self) -> None:
-        self._tasks.clear()
+        self._tasks = None
 
     def before_write(self) -> None:
         if self.owner is not None:
@@ -164,5 +155,5 @@ def check_complete(spec: ArraySpec) -> None:
 
 
 def _forget(block: Block | None, key: Hashable) -> None:
-    if block is not None:
+    if block is not None and block._tasks:
         block._tasks.pop(key, None)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -20,31 +20,29 @@ from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core.block import Block
+from mpishard.ops.core.interpreter import Interpreter
+from mpishard.ops.core.primitive import Primitive
 from mpishard.planner.printing import array_text
 
-if TYPE_CHECKING:
-    from mpishard.ops.core.bind import Primitive
-
 _SELF_EXPLAINING = int | float | complex | str | bytes | range | np.dtype | Enum | Mesh | Sharding
-_READS = ("slice", "item", "python_number")
-"""One rank may do these alone to a replicated array, as when it prints one of its elements."""
-_OWN_BLOCKS = ("from_local", "shard_map")
-"""Their plain operands are each rank's own, and what they make of them is compared instead."""
 _LONGEST_TEXT = 400
 _STRIP_ELEMENTS = 1 << 16
 
 
-def run_compared(primitive: Primitive, operands: Sequence[Any], parameters: dict[str, Any]) -> Any:
-    name, communicator = primitive.name, checking_among((*operands, *parameters.values()))
-    if communicator is None or (name in _READS and is_replicated(operands[0].spec)):
-        return primitive.run(tuple(operands), parameters)
-    shared = [each for each in operands if type(each) is Block or name not in _OWN_BLOCKS]
-    announce(communicator, name, shared, parameters)
-    found = primitive.run(tuple(operands), parameters)
-    if name in _OWN_BLOCKS:
-        results = found if isinstance(found, tuple) else [found]
-        communicator.announce(name, list(_replicas(results, f"result {{}} of {name}")))
-    return found
+class Checking(Interpreter):
+    """Has the ranks compare each call before it runs."""
+
+    def bind(self, primitive: Primitive, operands: tuple[Any, ...], parameters: Any) -> Any:
+        name, communicator = primitive.name, checking_among((*operands, *parameters.values()))
+        if communicator is None or (primitive.alone and is_replicated(operands[0].spec)):
+            return self.parent.bind(primitive, operands, parameters)
+        shared = [each for each in operands if type(each) is Block or not primitive.own_operands]
+        announce(communicator, name, shared, parameters)
+        found = self.parent.bind(primitive, operands, parameters)
+        if primitive.own_operands:  # What it makes of them is compared instead.
+            results = found if isinstance(found, tuple) else [found]
+            communicator.announce(name, list(_replicas(results, f"result {{}} of {name}")))
+        return found
 
 
 def checking_among(values: Iterable[Any]) -> Communicator | None:

@@ -8,8 +8,9 @@ import warnings
 
 from mpishard.executor.sites import user_site
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.core.bind import primitive
 from mpishard.ops.core.block import Block
+from mpishard.ops.core.operands import Spec
+from mpishard.ops.core.primitive import no_result, primitive
 
 
 def warn(message: str, category: type = RuntimeWarning) -> None:
@@ -32,7 +33,20 @@ def complain_now(message: str, error: str | None) -> None:
     warn(message)
 
 
-@primitive("complain", lambda flags, **parameters: None)
+def _unknown_error(flags: Spec, *, message: str, error: str | None) -> str | None:
+    known = (None, "ValueError", "TypeError", "IndexError", "ZeroDivisionError", "OverflowError")
+    return None if error in known else f"the unknown error {error!r:.100}"
+
+
+@primitive(
+    "complain",
+    no_result,
+    writes=(),
+    aliases=(),
+    effects=True,
+    scope="program",
+    refusal=_unknown_error,
+)
 def complain_p(result: None, flags: Block, *, message: str, error: str | None) -> None:
     """Complains if any flag is set."""
     found = bool(flags.local.any())

@@ -51,6 +51,8 @@ Spec: TypeAlias = ArraySpec | Plain
 def spec_of(operand: Any) -> Spec:
     if type(operand) in WEAK_TYPES:
         return Plain((), np.dtype(type(operand)), type(operand))
+    if operand is None:  # A rank that has no block to give.
+        return Plain((0,), np.dtype(bool))
     return getattr(operand, "spec", None) or Plain(operand.shape, operand.dtype)
 
 

@@ -1,61 +1,191 @@
-"""Primitives that are planned once for each kind of operands, and then only run."""
+"""Primitives. Each says all that the floors above need to know of it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from types import FunctionType, NoneType
+from typing import Any, Literal, TypeAlias, TypeVar
 
-from mpishard.executor.context import Place
-from mpishard.ops.core.bind import Primitive
+import numpy as np
+
+from mpishard.layout.sharding import Sharding
+from mpishard.layout.spec import ArraySpec
+from mpishard.layout.splits import Split
 from mpishard.ops.core.block import Block
-from mpishard.ops.core.operands import WEAK_TYPES, spec_of
+from mpishard.ops.core.operands import WEAK_TYPES, Spec, spec_of
+from mpishard.ops.core.plan import Plan, Routine, Step, as_listed
+from mpishard.ops.core.value import ArrayValue
 
-Routine = Callable[[tuple[Any, ...]], Any]
-"""Does a rank's share of the work on these operands."""
+T = TypeVar("T")
+Parameters: TypeAlias = Mapping[str, Any]
+Trait: TypeAlias = T | Callable[[Parameters], T]
+"""The same for every call, or a function of the call's parameters."""
+
+PRIMITIVES: dict[str, Primitive] = {}
+RECORDS: dict[str, Any] = {"Split": Split}
+"""The named tuples that parameters may be, by their names in saved programs."""
+
+_OWN_KEYS = frozenset({NoneType, bool, str, tuple, FunctionType, np.ufunc})
+_OWN_KINDS = WEAK_TYPES | {NoneType}
 
 
-class Plan(Protocol):
-    """All that follows from the operands' specs and the parameters. It is equal on all ranks."""
+@dataclass(eq=False, repr=False)
+class Primitive:
+    """An operation that every interpreter knows. Data goes in operands, all else in parameters."""
 
-    @property
-    def result(self) -> Any: ...
-    def routine(self, place: Place) -> Routine: ...
+    name: str
+    """In saved programs, so it never changes."""
+    planner: Callable[..., Plan]
+    """Takes the operands' specs and the parameters. If it raises, all ranks do, and in time."""
+    _: KW_ONLY
+    writes: Trait[Sequence[int]]
+    """The positions of the operands that it writes."""
+    aliases: Trait[Sequence[int | tuple[int, ...]]]
+    """The positions of the operands whose memory its result may share.
 
+    A tuple among them is a group that may be one memory, of the operands and then the results.
+    """
+    view: Trait[bool] = False
+    """Whether its result is always its first operand seen in another way, and it reads no element."""
+    any_strides: bool = False
+    """Whether it gives its view whatever the operand's order in memory."""
 
-class Prepared(Primitive):
-    """`plan(*specs, **parameters)` gives a `Plan`. Parameters are hashable; an operand is a block."""
+    effects: Trait[bool] = False
+    """Whether it must run, and in its order among its like, even if nothing reads its result."""
+    opaque: bool = False
+    """Whether it hands its operands to code that may keep them, write them or hand them back."""
+    any_layout: Trait[bool] = False
+    """Whether no parameter and no result's shape depends on how the operands are cut."""
+    needs_values: str | None = None
+    """What to call it in the error, if its result is no use without the operands' values."""
+    staged: Callable[..., Any] | None = None
+    """`staged(bind, *operands, **parameters)` takes its place where calls are not run at once."""
+    alone: bool = False
+    """Whether one rank may do it alone to a replicated array, as when it prints an element."""
+    own_operands: bool = False
+    """Whether its plain operands differ from rank to rank."""
+    scope: Literal["program", "service", "client", "rank"] | None = None
+    """How far a call travels: into a saved program, which is the default without effects; to a
+    service; from there back to its client; or nowhere."""
+    what: str | None = None
+    """What to call it in the error, where it cannot go."""
+    refusal: Callable[..., str | None] = lambda *specs, **parameters: None
+    """What is wrong with a call that a file or a socket may ask for, beyond what its plan checks."""
+    kernel: Callable[..., Any] | None = None
+    """The function that is given the parameters as the routine runs, if there is one."""
 
-    def __init__(self, name: str, plan: Callable[..., Plan]) -> None:
-        def rule(*operands: Any, **parameters: Any) -> Any:
-            return plan(*map(spec_of, operands), **parameters).result
+    def __post_init__(self) -> None:
+        if PRIMITIVES.setdefault(self.name, self) is not self:
+            raise ValueError(
+                f"there is a primitive called {self.name!r} already.\nRename this one."
+            )
+        self.scope = self.scope or ("service" if self.effects else "program")
+        # The others' parameters may be any objects, which a cache would keep alive.
+        self._memoised = not (self.effects or self.opaque)
 
-        super().__init__(name, rule, lambda _, *each, **given: self.run(each, given))
-        self.plan = plan
+    def plan(self, *specs: Spec, **parameters: Any) -> Plan:
+        """Kept with the ranks of the sharded operands. Without one there is little to work out."""
+        if not (self._memoised and (place := _place_among(specs))):
+            return self.planner(*specs, **parameters)
+        key = (self, *parameters, *map(exact, (*parameters.values(), *specs)))
+        try:
+            plan: Plan | None = place.communicator.prepared.get(key)
+        except TypeError:
+            return self.planner(*specs, **parameters)
+        if plan is None:
+            place.communicator.prepare(key, plan := self.planner(*specs, **parameters))
+        return plan
 
-    def run(self, operands: tuple[Any, ...], parameters: dict[str, Any]) -> Any:
-        key: list[Any] = [self, *parameters.items()]
-        for operand in operands:
-            kind = type(operand)
-            if kind is Block:
-                frame = operand.frame
-                key.append(frame)
-            else:
-                key.append(kind if kind in WEAK_TYPES else (operand.shape, operand.dtype))
-        return (frame.prepared.get(tuple(key)) or self.routine(operands, parameters))(operands)
+    def routine(self, operands: Sequence[Any], parameters: Parameters) -> Routine:
+        """This rank's, for all operands of these kinds."""
+        for each in operands:
+            if isinstance(each, ArrayValue) and type(each) is not Block:
+                raise each.refusal("this call")
+        plan = self.plan(*(specs := list(map(spec_of, operands))), **parameters)
+        plan.routine = plan.routine or plan.prepare(_place_among(specs))
+        return plan.routine
 
-    def routine(self, operands: tuple[Any, ...], parameters: dict[str, Any]) -> Routine:
-        """For all operands of these kinds. `run` spells out the same key, to save the calls."""
-        key = (self, *parameters.items(), *map(_kind, operands))
-        frame = [operand.frame for operand in operands if type(operand) is Block][-1]
-        routine: Routine | None = frame.prepared.get(key)
+    def run(self, operands: tuple[Any, ...], parameters: Parameters) -> Any:
+        """Every eager call comes here, so it finds the routine by a key that is quick to make."""
+        key: list[Any] = [self]
+        frame: Any = None
+        for item in parameters.items():
+            key.append(item if type(item[1]) in _OWN_KEYS else (item[0], exact(item[1])))
+        try:
+            for each in operands:
+                kind = type(each)
+                if kind is Block:
+                    key.append(frame := each.frame)
+                else:
+                    key.append(kind if kind in _OWN_KINDS else (each.shape, each.dtype))
+            routine = frame.prepared.get(tuple(key))
+        except (AttributeError, TypeError):  # No operand is a block, or the key has no hash.
+            routine = frame = None
         if routine is None:
-            routine = self.plan(*map(spec_of, operands), **parameters).routine(frame.place)
-            frame.place.communicator.prepare(key, routine)
-        return routine
+            routine = self.routine(operands, parameters)
+            if frame and self._memoised:
+                frame.place.communicator.prepare(tuple(key), routine)
+        return routine(operands)
 
 
-def _kind(operand: Any) -> Any:
-    kind = type(operand)
-    if kind is Block:
-        return operand.frame
-    return kind if kind in WEAK_TYPES else (operand.shape, operand.dtype)
+def primitive(
+    name: str,
+    rule: Callable[..., Any],
+    steps: Callable[..., Sequence[Step]] = lambda *specs, **parameters: (),
+    may_raise: bool = False,
+    **traits: Any,
+) -> Callable[[Callable[..., Any]], Primitive]:
+    """Makes a primitive of `kernel(result, *operands, **parameters)`, which works on `Block`s.
+
+    `rule` gives the result's spec, and `steps` what travels. Both take specs and the parameters.
+    """
+
+    def define(kernel: Callable[..., Any]) -> Primitive:
+        def planner(*specs: Spec, **parameters: Any) -> Plan:
+            result = rule(*specs, **parameters)
+
+            def run(operands: tuple[Any, ...]) -> Any:
+                return kernel(result, *operands, **parameters)
+
+            listed = partial(steps, *specs, **parameters)
+            return Plan(result, lambda place: as_listed(listed(), place, run), listed, may_raise)
+
+        return Primitive(name, planner, kernel=kernel, **traits)
+
+    return define
+
+
+def no_result(*specs: Spec, **parameters: Any) -> None:
+    """The rule of a primitive that makes no array."""
+
+
+def record(kind: type[T]) -> type[T]:
+    """Lets parameters be of this named tuple, whose name and fields must then never change."""
+    RECORDS[kind.__name__] = kind
+    return kind
+
+
+def applied(trait: Trait[T], parameters: Parameters) -> T:
+    found: T = trait(parameters) if callable(trait) else trait
+    return found
+
+
+def exact(value: Any) -> Any:
+    """A key that tells apart what `==` does not: 1 and 1.0, 0.0 and -0.0, a mesh's two devices."""
+    kind = type(value)
+    if kind is Sharding:
+        return value._key, value._mesh._place, value._mesh._lists_ranks, value._least_ndim
+    if kind is tuple:
+        return tuple(map(exact, value))
+    if isinstance(value, ArraySpec):
+        return kind, value.shape, value.dtype, exact(value.sharding)
+    return kind, repr(value) if isinstance(value, (float, complex, np.generic)) else value
+
+
+def _place_among(specs: Sequence[Spec]) -> Any:
+    for spec in reversed(specs):
+        if isinstance(spec, ArraySpec):
+            return spec.sharding._mesh._place
+    return None

@@ -1,5 +1,6 @@
 """Primitives that make arrays."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mpishard.executor.context import place_of
@@ -7,8 +8,8 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import index_of
 from mpishard.layout.reductions import check_reducible
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block
+from mpishard.layout.splits import is_replicated
+from mpishard.ops.core import Block, Frame, Spec, primitive, spec_of
 
 
 class Suggested(ArraySpec):
@@ -26,22 +27,20 @@ def given(*operands: Any, spec: ArraySpec, **parameters: Any) -> ArraySpec:
     return ArraySpec(*spec)  # Once the array is made, nothing about it is a suggestion.
 
 
-@primitive("empty", given)
+@primitive("empty", given, writes=(), aliases=())
 def empty_p(result: ArraySpec, *, spec: ArraySpec) -> Block:
     return Block(result)
 
 
-@primitive("zeros", given)
+@primitive("zeros", given, writes=(), aliases=())
 def zeros_p(result: ArraySpec, *, spec: ArraySpec) -> Block:
-    place = place_of(result.sharding.mesh)
-    block = Block(
-        result, place.buffers.xp.zeros(result.layout.padded_shape(place.rank), result.dtype)
-    )
+    frame = Frame.of(result)
+    block = Block(result, frame.place.buffers.xp.zeros(frame.shape, result.dtype))
     block.fill_identity(block.layout.partial)
     return block
 
 
-@primitive("full", given)
+@primitive("full", given, writes=(), aliases=())
 def full_p(result: ArraySpec, value: Array, *, spec: ArraySpec) -> Block:
     """Each rank takes its block of a plain array that all have, broadcast to the result's shape."""
     block = Block(result)
@@ -53,12 +52,33 @@ def full_p(result: ArraySpec, value: Array, *, spec: ArraySpec) -> Block:
     return block
 
 
-@primitive("from_local", given)
+def _staged_constant(bind: Callable[..., Any], plain: Any, **parameters: Any) -> Any:
+    found = bind(from_local_p, plain, **parameters)
+    found.is_constant = True
+    return found
+
+
+def _unless_whole(local: Spec, *, spec: ArraySpec, **parameters: Any) -> str | None:
+    whole = is_replicated(spec) or spec.sharding.mesh.ranks == (0,)
+    fits = local[:2] == spec[:2] or (local == spec_of(None) and spec.sharding.mesh.coords is None)
+    return None if whole and fits else "an array made from the ranks' own blocks"
+
+
+@primitive(
+    "from_local",
+    given,
+    writes=(),
+    aliases=(0,),
+    view=True,
+    own_operands=True,
+    staged=_staged_constant,
+    refusal=_unless_whole,
+)
 def from_local_p(
     result: ArraySpec, local: Array | None, *, spec: ArraySpec, padded: bool, writable: bool
 ) -> Block:
     """Wraps each rank's own plain array. A rank outside the mesh gives None."""
-    if local is None:
+    if local is None or result.sharding.mesh.coords is None:
         block = Block(result, writable=writable)
     elif padded or not result.layout.has_halo:
         block = Block(result, place_of(result.sharding.mesh).buffers.adopt(local), writable)

@@ -9,8 +9,7 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import overlap, shifted
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block, primitive
 from mpishard.ops.creation.basic import given, zeros_p
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule
@@ -19,7 +18,7 @@ STRIP_ELEMENTS = {"cpu": 1 << 14, "cuda": 1 << 22}
 """Computed at a time: few enough to stay in the host's cache, or enough to keep a GPU busy."""
 
 
-@primitive("ramp", given)
+@primitive("ramp", given, writes=(), aliases=())
 def ramp_p(result: ArraySpec, head: Array, *, spec: ArraySpec, axis: int) -> Block:
     """Continues the two values in `head` along an axis, rounding as `numpy.arange` does."""
     block = Block(result)
@@ -48,9 +47,9 @@ def _continued(xp: Any, head: Array, elements: range) -> Array:
     return line
 
 
-@primitive("eye", given)
+@primitive("eye", given, writes=(), aliases=())
 def eye_p(result: ArraySpec, *, spec: ArraySpec, k: int) -> Block:
-    block: Block = zeros_p.kernel(result, spec=spec)
+    block: Block = zeros_p.run((), {"spec": spec})
     buffers, (rows, columns) = block.place.buffers, block.frame.box
     if crossed := overlap(rows, shifted(columns, -k)):
         steps = buffers.xp.arange(len(crossed))
@@ -65,6 +64,6 @@ def _vander_rule(x: ArraySpec, *, columns: int, increasing: bool) -> Rule:
     return Rule(["i"], ["ij"], [dtype], whole="j", sizes={"j": columns})
 
 
-@blockwise("vander", _vander_rule)
+@blockwise("vander", _vander_rule, writes=(), aliases=())
 def vander_p(context: KernelContext, x: Array, *, columns: int, increasing: bool) -> Any:
     return context.xp.vander(x, columns, increasing)

@@ -20,7 +20,7 @@ def _fold_rule(x: ArraySpec, *, axis: int, columns: int) -> Rule:
     return Rule([dims], [folded], [x.dtype], sizes={"column": columns})
 
 
-@blockwise("fft_fold", _fold_rule, view=True)
+@blockwise("fft_fold", _fold_rule, writes=(), aliases=(0,), view=True)
 def fold_p(context: KernelContext, x: Array, *, axis: int, columns: int) -> Array:
     """Makes rows of a dimension that is cut at multiples of `columns`."""
     return x.reshape(context.results[0].shape)
@@ -32,7 +32,7 @@ def _unfold_rule(x: ArraySpec, *, axis: int) -> Rule:
     return Rule([dims], [[*dims[:axis], line, *dims[axis + 2 :]]], [x.dtype])
 
 
-@blockwise("fft_unfold", _unfold_rule, view=True)
+@blockwise("fft_unfold", _unfold_rule, writes=(), aliases=(0,), view=True)
 def unfold_p(context: KernelContext, x: Array, *, axis: int) -> Array:
     """Lays whole rows end to end."""
     return x.reshape(context.results[0].shape)
@@ -42,7 +42,7 @@ def _chirp_rule(x: ArraySpec, *, dtype: np.dtype[Any], **_: int) -> Rule:
     return Rule([range(len(x.shape))], [range(len(x.shape))], [dtype])
 
 
-@blockwise("fft_chirp", _chirp_rule)
+@blockwise("fft_chirp", _chirp_rule, writes=(), aliases=())
 def chirp_p(
     context: KernelContext,
     x: Array,

@@ -9,8 +9,10 @@ import numpy as np
 
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.primitive import record
 
 
+@record
 class Pass(NamedTuple):
     """A transform of `n` points along one axis, which is first cut or padded to suit."""
 
@@ -36,6 +38,7 @@ class Pass(NamedTuple):
         return found
 
 
+@record
 class Twiddle(NamedTuple):
     """Multiplies element (j, k) of the dimensions `axis` and `axis + 1` by exp(sign 2 pi i j k / n)."""
 
@@ -44,6 +47,7 @@ class Twiddle(NamedTuple):
     sign: int
 
 
+@record
 class Stage(NamedTuple):
     """Bring the array to `sharding`, and work along the axes that are whole there."""
 

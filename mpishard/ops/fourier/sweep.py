@@ -21,7 +21,7 @@ from mpishard.layout.box import (
     whole,
 )
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Frame
+from mpishard.ops.core import Frame
 from mpishard.ops.fourier.roots import twiddles
 from mpishard.ops.fourier.stages import Pass, Twiddle
 

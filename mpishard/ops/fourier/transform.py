@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from mpishard.executor.algorithms.choice import algorithm_for
@@ -13,8 +12,7 @@ from mpishard.executor.memory.buffers import Array, Patchwork
 from mpishard.executor.runner import Task
 from mpishard.layout.box import index_of, size_of
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine
 from mpishard.ops.creation.basic import zeros_p
 from mpishard.ops.fourier.stages import Stage, after
 from mpishard.ops.fourier.sweep import Sweep, grouped
@@ -25,53 +23,56 @@ _MOST_PATCHES = 16
 """With more, dealing out each strip in Python costs more than the packing that it spares."""
 
 
-@dataclass(frozen=True)
-class TransformPlan:
-    x: ArraySpec
-    stages: tuple[Stage, ...]
-
-    @property
-    def result(self) -> ArraySpec:
-        last = reduce(lambda spec, stage: after(spec, stage.passes), self.stages, self.x)
-        return last._replace(sharding=self.stages[-1].sharding._at(self.x.sharding.mesh._place))
-
-    @property
-    def steps(self) -> list[Move]:
-        spec, place, moves = self.x, self.x.sharding.mesh._place, []
-        for stage in () if 0 in spec.shape else self.stages:
+def _plan(x: ArraySpec, *, stages: tuple[Stage, ...]) -> Plan:
+    def steps() -> list[Move]:
+        spec, moves = x, []
+        for stage in () if 0 in spec.shape else stages:
             source, spec = spec, spec._replace(sharding=stage.sharding._at(place))
             moves += _moves(source, spec)
             spec = after(spec, stage.passes)
         return moves
 
-    def routine(self, place: Place) -> Routine:
-        spec, result = self.x, self.result
-        if 0 in spec.shape:  # Only padding is left to transform.
-            return lambda _: zeros_p.kernel(result, spec=result)
-        steps: list[Sweep | _Transposition] = []
-        for stage in self.stages:
-            source, spec = spec, spec._replace(sharding=stage.sharding._at(place))
-            steps += (_Transposition(move, Frame.of(spec)) for move in _moves(source, spec))
-            groups = list(grouped(spec, stage.passes, place.device))
-            for passes in groups:
-                source, spec = spec, after(spec, passes)
-                twiddle = stage.twiddle if passes is groups[-1] else None
-                steps.append(Sweep(source, spec, passes, twiddle))
-        match steps:  # A later sweep works in place, which takes less memory.
-            case [Sweep() as first, _Transposition() as second, *_] if second.absorb(first):
-                del steps[0]
-        wrap = Frame.of(result).wrap
-
-        def run(operands: tuple[Any, ...]) -> Block:
-            elements = operands[0].local
-            for number, step in enumerate(steps):  # Each temporary is freed once the next is made.
-                elements = step(elements, number > 0)
-            return wrap(elements)
-
-        return run
+    place, last = x.sharding.mesh._place, reduce(lambda spec, s: after(spec, s.passes), stages, x)
+    result = last._replace(sharding=stages[-1].sharding._at(place))
+    return Plan(result, partial(_routine, x, stages, result), steps)
 
 
-fft_p = Prepared("fft", TransformPlan)
+def _unknown(x: ArraySpec, *, stages: tuple[Stage, ...]) -> str | None:
+    kinds = {each.kind for stage in stages for each in stage.passes}
+    return next(
+        (f"no transform called {kind!r}" for kind in kinds - {"fft", "ifft", "rfft", "irfft"}), None
+    )
+
+
+def _routine(
+    spec: ArraySpec, stages: tuple[Stage, ...], result: ArraySpec, place: Place
+) -> Routine:
+    if 0 in spec.shape:  # Only padding is left to transform.
+        return lambda _: zeros_p.run((), {"spec": result})
+    steps: list[Sweep | _Transposition] = []
+    for stage in stages:
+        source, spec = spec, spec._replace(sharding=stage.sharding._at(place))
+        steps += (_Transposition(move, Frame.of(spec)) for move in _moves(source, spec))
+        groups = list(grouped(spec, stage.passes, place.device))
+        for passes in groups:
+            source, spec = spec, after(spec, passes)
+            twiddle = stage.twiddle if passes is groups[-1] else None
+            steps.append(Sweep(source, spec, passes, twiddle))
+    match steps:  # A later sweep works in place, which takes less memory.
+        case [Sweep() as first, _Transposition() as second, *_] if second.absorb(first):
+            del steps[0]
+    wrap = Frame.of(result).wrap
+
+    def run(operands: tuple[Any, ...]) -> Block:
+        elements = operands[0].local
+        for number, step in enumerate(steps):  # Each temporary is freed once the next is made.
+            elements = step(elements, number > 0)
+        return wrap(elements)
+
+    return run
+
+
+fft_p = Primitive("fft", _plan, writes=(), aliases=(), refusal=_unknown)
 """The stages must have a pass among them, and their shardings no halo."""
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array
-from mpishard.ops.core.operands import Spec, sample
+from mpishard.ops.core import Spec, sample
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Label, Rule, broadcast_dims
 
@@ -17,7 +17,7 @@ def _choose_rule(*specs: Spec) -> Rule:
     return Rule(dims, [range(ndim)], [dtype], may_raise=True)
 
 
-@blockwise("choose", _choose_rule)
+@blockwise("choose", _choose_rule, writes=(), aliases=())
 def choose_p(context: KernelContext, numbers: Array, *choices: Array) -> Array:
     numbers, found = context.xp.asarray(numbers), context.empty()
     for end in (int(numbers.min()), int(numbers.max())):
@@ -36,7 +36,7 @@ def _triangle_rule(x: Spec, *, k: int, lower: bool) -> Rule:
     return Rule([dims], [range(ndim)], [np.result_type(x.dtype)], sizes=sizes)
 
 
-@blockwise("triangle", _triangle_rule)
+@blockwise("triangle", _triangle_rule, writes=(), aliases=())
 def triangle_p(context: KernelContext, x: Array, *, k: int, lower: bool) -> Array:
     rows, columns = context.results[0].box[-2:]
     corner = k + rows.start - columns.start

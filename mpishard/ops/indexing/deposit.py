@@ -9,7 +9,7 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.layout.reductions import identity
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.indexing.lookup import Lookup
 from mpishard.ops.indexing.scatter import REDUCTIONS, apply_at
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
@@ -36,7 +36,7 @@ def _deposit_rule(
     )
 
 
-@blockwise("deposit", _deposit_rule)
+@blockwise("deposit", _deposit_rule, writes=(), aliases=())
 def deposit_p(
     context: KernelContext,
     *blocks: Array,

@@ -10,22 +10,22 @@ from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
 from mpishard.ops.comm.movement import resharded, scalar_in
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block, primitive
+from mpishard.ops.core.plan import exchange_if_split
 from mpishard.ops.loops.elementwise import update_p
 from mpishard.ops.shape.views import slice_p
 
 
-def _slice_rule(x: Block, *starts: Any, shape: Shape, from_end: bool) -> ArraySpec:
-    mesh = x.spec.sharding.mesh
+def _slice_rule(x: ArraySpec, *starts: Any, shape: Shape, from_end: bool) -> ArraySpec:
+    mesh = x.sharding.mesh
     splits = [
         split if length == split.length else Split.balanced(mesh, split.axes, length)
-        for split, length in zip(splits_of(x.spec), shape)
+        for split, length in zip(splits_of(x), shape)
     ]
-    return assembled(mesh, splits, x.spec.dtype)
+    return assembled(mesh, splits, x.dtype)
 
 
-@primitive("dynamic_slice", _slice_rule)
+@primitive("dynamic_slice", _slice_rule, exchange_if_split, writes=(), aliases=())
 def dynamic_slice_p(
     result: ArraySpec, x: Block, *starts: Any, shape: Shape, from_end: bool
 ) -> Block:
@@ -34,11 +34,9 @@ def dynamic_slice_p(
     return out
 
 
-def _update_rule(x: Block, update: Block, *starts: Any, from_end: bool) -> ArraySpec:
-    return x.spec
-
-
-@primitive("dynamic_update_slice", _update_rule)
+@primitive(
+    "dynamic_update_slice", lambda x, *others, from_end: x, exchange_if_split, writes=(), aliases=()
+)
 def dynamic_update_slice_p(
     result: ArraySpec, x: Block, update: Block, *starts: Any, from_end: bool
 ) -> Block:

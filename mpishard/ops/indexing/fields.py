@@ -21,6 +21,6 @@ def _rule(x: ArraySpec, *, names: str | tuple[str, ...]) -> Rule:
     return Rule([outer], [[*outer, *inner]], [field.dtype], whole=inner, sizes=inner)
 
 
-@blockwise("field", _rule, view=True)
+@blockwise("field", _rule, writes=(), aliases=(0,), view=True)
 def field_p(context: KernelContext, x: Array, *, names: str | tuple[str, ...]) -> Array:
     return fields_of(x, names)

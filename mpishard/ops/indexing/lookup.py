@@ -13,7 +13,7 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, axis_sizes, splits_of
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.sharding.partition import Partition
 from mpishard.ops.sharding.rule import Label, Rule
 

@@ -6,7 +6,7 @@ The mask covers the dimensions from `axis` on, and only the first of those is sp
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -15,18 +15,13 @@ import numpy as np
 
 from mpishard.executor.context import Place, place_of
 from mpishard.executor.memory.buffers import Array
-from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.layout.splits import Split, everybody
-from mpishard.ops.core.block import Block, check_complete
-from mpishard.ops.core.operands import Spec, spec_of
-from mpishard.ops.core.primitive import Prepared, Routine
-from mpishard.ops.sharding.blockwise import BlockwisePlan, KernelContext
+from mpishard.layout.splits import Split
+from mpishard.ops.core import ArrayValue, Plain, Plan, Primitive, Routine, Spec, spec_of
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise_plan
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition, partition
 from mpishard.ops.sharding.rule import Derived, Offsets, Rule
-from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Move
 
 _INTP = np.dtype(np.intp)
 
@@ -39,19 +34,10 @@ def _divided(x: Spec, mask: Spec, axis: int, lead: int, offsets: Offsets = ()) -
     return partition("a mask", rule, (x, mask), lead)
 
 
-@dataclass(frozen=True)
-class CountPlan:
-    partition: Partition
-
-    @property
-    def result(self) -> ArraySpec:
-        length = len(self.partition.wanted(1).layout.offsets[0])
-        return ArraySpec((length,), _INTP, Sharding(everybody(self.partition.mesh)))
-
-    def routine(self, place: Place) -> Routine:
-        place = place_of(self.partition.mesh)
-        fetch, holders = Fetch(self.partition, 1, place), self.partition.wanted(1).layout.holders
-        speakers = holders.reshape(len(holders), -1)[:, 0].tolist()
+def _plan_count(x: Spec, mask: Spec, *, axis: int, lead: int) -> Plan:
+    def prepare(_: Place) -> Routine:
+        place = place_of(divided.mesh)
+        fetch, speakers = Fetch(divided, 1, place), holders.reshape(len(holders), -1)[:, 0].tolist()
 
         def run(operands: tuple[Any, ...]) -> Offsets:
             mask = fetch(operands[1])
@@ -60,21 +46,23 @@ class CountPlan:
 
         return run
 
+    divided = _divided(x, mask, axis, lead)
+    holders = divided.wanted(1).layout.holders
+    return Plan(Plain((len(holders) + 1,), _INTP), prepare)
 
-def _plan_count(x: Spec, mask: Spec, *, axis: int, lead: int) -> CountPlan:
-    return CountPlan(_divided(x, mask, axis, lead))
 
-
-def known_offsets(x: Spec, mask: Array, axis: int) -> Offsets:
-    """What `mask_offsets` gives for a mask that every rank has, without the ranks."""
-    cuts = _divided(x, spec_of(mask), axis, 0).wanted(1).layout.offsets[0]
+def _staged_count(bind: Callable[..., Any], x: Any, mask: Any, *, axis: int, lead: int) -> Any:
+    """A mask that every rank has can be counted without the ranks."""
+    if isinstance(mask, ArrayValue):
+        return bind(mask_offsets_p, x, mask, axis=axis, lead=lead)
+    cuts = _divided(spec_of(x), spec_of(mask), axis, 0).wanted(1).layout.offsets[0]
     counts = (int(np.count_nonzero(mask[start:stop])) for start, stop in pairwise(cuts))
     return tuple(accumulate(counts, initial=0))
 
 
-def _plan_compress(x: Spec, mask: Spec, *, axis: int, lead: int, offsets: Offsets) -> BlockwisePlan:
+def _plan_compress(x: Spec, mask: Spec, *, axis: int, lead: int, offsets: Offsets) -> Plan:
     divided = _divided(x, mask, axis, lead, offsets)
-    return BlockwisePlan(divided, partial(_compress, axis=axis), view=False)
+    return blockwise_plan(divided, partial(_compress, axis=axis))
 
 
 def _compress(context: KernelContext, x: Array, mask: Array, *, axis: int) -> Array:
@@ -85,10 +73,10 @@ def _compress(context: KernelContext, x: Array, mask: Array, *, axis: int) -> Ar
     return found
 
 
-def _plan_nonzero(mask: Spec, *, offsets: Offsets) -> BlockwisePlan:
+def _plan_nonzero(mask: Spec, *, offsets: Offsets) -> Plan:
     rule, count = _divided(mask, mask, 0, 0, offsets).rule, len(mask.shape)
     rule = Rule(rule.operands[:1], [*rule.results] * count, [_INTP] * count)
-    return BlockwisePlan(partition("nonzero", rule, (mask,), 0), _nonzero, view=False)
+    return blockwise_plan(partition("nonzero", rule, (mask,), 0), _nonzero)
 
 
 def _nonzero(context: KernelContext, mask: Array) -> Any:
@@ -97,46 +85,31 @@ def _nonzero(context: KernelContext, mask: Array) -> Any:
     return (first, *others) if others else first
 
 
-@dataclass(frozen=True)
-class ExpandPlan:
-    partition: Partition
-    axis: int
-    result: ArraySpec
-
-    @property
-    def steps(self) -> list[Move | Reduce]:
-        return self.partition.fetches
-
-    def routine(self, place: Place) -> Routine:
-        place = place_of(self.partition.mesh)
-        fetches = [Fetch(self.partition, number, place) for number in (1, 2)]
-
-        def run(operands: tuple[Any, ...]) -> Block:
-            x: Block = operands[0]
-            blocks = [fetch(each) for fetch, each in zip(fetches, operands[1:])]
-            mask, values = (b.copy() if place.buffers.overlap(b, x.local) else b for b in blocks)
-            x.before_write()
-            if x.local.size and values.size:
-                x.local[(*[slice(None)] * self.axis, mask)] = values
-            return x
-
-        return run
-
-
-def _plan_expand(
-    x: ArraySpec, mask: Spec, values: Spec, *, axis: int, offsets: Offsets
-) -> ExpandPlan:
-    check_complete(x)
+def _plan_expand(x: ArraySpec, mask: Spec, values: Spec, *, axis: int, offsets: Offsets) -> Plan:
     divided = _divided(x, mask, axis, 0, offsets)
     dims = ["selected" if isinstance(dim, Derived) else dim for dim in divided.rule.results[0]]
-    rule = replace(divided.rule, operands=[*divided.rule.operands, dims])
+    rule = Rule([*divided.rule.operands, dims], [], [])
     splits = {**divided.splits, "selected": Split(divided.splits[axis].axes, offsets)}
-    return ExpandPlan(Partition(rule, (x, mask, values), divided.mesh, splits), axis, x)
+    divided = Partition(rule, (x, mask, values), divided.mesh, splits)
+    return blockwise_plan(divided, partial(_expand, axis=axis), written=0)
 
 
-mask_offsets_p = Prepared("mask_offsets", _plan_count)
+def _expand(context: KernelContext, x: Any, mask: Array, values: Array, *, axis: int) -> None:
+    if values.size:
+        x[(*[slice(None)] * axis, mask)] = values
+
+
+mask_offsets_p = Primitive(
+    "mask_offsets",
+    _plan_count,
+    writes=(),
+    aliases=(),
+    needs_values="a shape that depends on the data",
+    staged=_staged_count,
+    scope="service",
+)
 """Where each block's share of the selection starts, and where the last ends: Python's integers."""
-compress_p = Prepared("compress", _plan_compress)
-nonzero_p = Prepared("nonzero", _plan_nonzero)
-expand_p = Prepared("expand", _plan_expand)
+compress_p = Primitive("compress", _plan_compress, writes=(), aliases=())
+nonzero_p = Primitive("nonzero", _plan_nonzero, writes=(), aliases=())
+expand_p = Primitive("expand", _plan_expand, writes=(0,), aliases=())
 """`x[mask] = values`, which have the dtype of `x` and as many dimensions as the selection."""

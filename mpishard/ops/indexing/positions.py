@@ -9,7 +9,7 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule, broadcast_dims
 
@@ -35,7 +35,7 @@ def _unravel_rule(positions: Spec, *, shape: Shape, as_index: bool) -> Rule:
     return Rule([dims], [dims] * len(shape), [_INTP] * len(shape), may_raise=True)
 
 
-@blockwise("unravel_index", _unravel_rule)
+@blockwise("unravel_index", _unravel_rule, writes=(), aliases=())
 def unravel_p(context: KernelContext, positions: Array, *, shape: Shape, as_index: bool) -> Any:
     found = unravel(positions, shape, as_index)
     return found if len(shape) > 1 else found[0]
@@ -47,7 +47,7 @@ def _ravel_rule(*coordinates: Spec, shape: Shape, modes: tuple[str, ...]) -> Rul
     return Rule(dims, [range(ndim)], [_INTP], may_raise="raise" in modes)
 
 
-@blockwise("ravel_multi_index", _ravel_rule)
+@blockwise("ravel_multi_index", _ravel_rule, writes=(), aliases=())
 def ravel_p(
     context: KernelContext, *coordinates: Array, shape: Shape, modes: tuple[str, ...]
 ) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any
 
@@ -11,7 +12,10 @@ import numpy as np
 from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array
 from mpishard.executor.protocols.counted import CountedExchange
+from mpishard.executor.runner import summarised
 from mpishard.layout.box import Box, index_of, longest, shape_of, size_of, stretch, whole
+from mpishard.ops.core import RunTimeStep
+from mpishard.ops.core.plan import Step
 from mpishard.ops.indexing.lookup import Lookup
 from mpishard.ops.sharding.partition import Partition
 
@@ -25,7 +29,7 @@ class Router:
     def __init__(self, lookup: Lookup, divided: Partition, place: Place, exchanges: bool) -> None:
         table, selection = divided.wanted(0), divided.result(0)
         self._lookup, self._layout, self._buffers = lookup, table.layout, place.buffers
-        self._xp: Any = place.buffers.xp
+        self._xp, self._communicator = place.buffers.xp, place.communicator
         axes = tuple(axis for dim in lookup.indexed for axis in table.layout.axes[dim])
         self.is_split = bool(axes)
         """Whether a point's row may be on another rank."""
@@ -39,6 +43,10 @@ class Router:
         most = prod(map(longest, offsets))
         load = selection.layout.largest_block * table.dtype.itemsize + 8 * most
         self.batch_count = max(min(load // _BATCH_BYTES, most, _MOST_BATCHES), 1)
+
+    def exchanging(self) -> AbstractContextManager[None]:
+        """All batches are one step to a profile."""
+        return summarised(self._communicator, "exchange") if self.exchanges else nullcontext()
 
     def batches(self, count: int) -> Iterator[range]:
         total = size_of(self.box)
@@ -101,3 +109,9 @@ class Router:
 
 def in_front(elements: Array, dims: range) -> Array:
     return elements.transpose((*dims, *range(dims.start), *range(dims.stop, elements.ndim)))
+
+
+def routed_steps(lookup: Lookup, divided: Partition, exchanges: bool) -> list[Step]:
+    """What brings the operands, and then the points whose rows lie on other ranks."""
+    routed = exchanges and any(divided.wanted(0).layout.axes[dim] for dim in lookup.indexed)
+    return [*divided.fetches, *[RunTimeStep.exchange(divided.result(0))] * routed]

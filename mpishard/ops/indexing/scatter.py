@@ -3,55 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from mpishard.executor.context import Place, place_of
+from mpishard.executor.context import place_of
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import splits_of
-from mpishard.ops.core.block import Block, check_complete
-from mpishard.ops.core.failures import guarded
-from mpishard.ops.core.operands import Spec, sharded_among
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Plan, Primitive, Spec, check_complete, guarded
+from mpishard.ops.core.operands import sharded_among
 from mpishard.ops.indexing.lookup import Along, Lookup, around_table
-from mpishard.ops.indexing.routing import Router, in_front
+from mpishard.ops.indexing.routing import Router, in_front, routed_steps
 from mpishard.ops.indexing.take import check_indices
+from mpishard.ops.loops.scalar import KINDS
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition
-from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Move
 
-REDUCTIONS: dict[np.ufunc, str] = {
-    np.add: "sum",
-    np.multiply: "product",
-    np.maximum: "max",
-    np.minimum: "min",
-    np.bitwise_and: "bitwise_and",
-    np.bitwise_or: "bitwise_or",
-    np.bitwise_xor: "bitwise_xor",
-}
+REDUCTIONS = {f: kind for f, kind in KINDS.items() if not f.__name__.startswith("logical")}
 _ANY_ORDER = {*REDUCTIONS, np.subtract, np.fmax, np.fmin, np.logical_and, np.logical_or}
-
-
-@dataclass(frozen=True)
-class ScatterPlan:
-    lookup: Lookup
-    partition: Partition
-    axes: tuple[int, ...]
-    ufunc: np.ufunc | None
-    result: ArraySpec
-
-    @property
-    def steps(self) -> list[Move | Reduce]:
-        return self.partition.fetches
-
-    def routine(self, place: Place) -> Routine:
-        return _Routine(self, place_of(self.partition.mesh)).run
 
 
 def _plan(
@@ -61,15 +33,19 @@ def _plan(
     along: Along,
     axes: tuple[int, ...],
     ufunc: np.ufunc | None,
-) -> ScatterPlan:
+) -> Plan:
     check_complete(table)
     sharded_among((table, *specs))
     lookup = Lookup(table.shape, tuple(spec.shape for spec in specs[: len(axes)]), start, along)
     divided = around_table(lookup, (table, *specs), writes=True)
-    return ScatterPlan(lookup, divided, axes, ufunc, table)
+    dealt = any(divided.splits[dim].axes for dim in lookup.free)
+    steps = partial(routed_steps, lookup, divided, dealt)
+    return Plan(
+        None, lambda _: _Routine(lookup, divided, axes, ufunc, dealt).run, steps, may_raise=True
+    )
 
 
-scatter_p = Prepared("scatter", _plan)
+scatter_p = Primitive("scatter", _plan, writes=(0,), aliases=())
 """`ufunc.at(table, indices, *values)`; without a ufunc, an assignment in which the last point wins.
 
 The values have as many dimensions as the selection.
@@ -77,11 +53,17 @@ The values have as many dimensions as the selection.
 
 
 class _Routine:
-    def __init__(self, plan: ScatterPlan, place: Place) -> None:
-        divided, lookup, ufunc = plan.partition, plan.lookup, plan.ufunc
-        self._plan, self._place, self._xp = plan, place, place.buffers.xp
+    def __init__(
+        self,
+        lookup: Lookup,
+        divided: Partition,
+        axes: tuple[int, ...],
+        ufunc: np.ufunc | None,
+        dealt: bool,
+    ) -> None:
+        self._lookup, self._axes, self._ufunc, place = lookup, axes, ufunc, place_of(divided.mesh)
+        self._place, self._xp = place, place.buffers.xp
         self._fetches = [Fetch(divided, n, place) for n in range(1, len(divided.operands))]
-        dealt = any(divided.splits[dim].axes for dim in lookup.free)
         self._router = router = Router(lookup, divided, place, exchanges=dealt)
         values = divided.operands[1 + len(lookup.indices) :]
         splits = splits_of(divided.wanted(len(self._fetches))) if values else []
@@ -93,26 +75,23 @@ class _Routine:
         """Whether points that arrive from other ranks must say where in the grid they were."""
         self._batch_count = 1 if self._ordered and ufunc else router.batch_count
         if ufunc is not None:
-            _check_ufunc(self._xp, ufunc, plan.result, values)
+            _check_ufunc(self._xp, ufunc, divided.operands[0], values)
 
-    def run(self, operands: tuple[Any, ...]) -> Block:
-        table: Block = operands[0]
-        plan, place, count = self._plan, self._place, len(self._plan.axes)
+    def run(self, operands: tuple[Any, ...]) -> None:
+        table, place, count = operands[0], self._place, len(self._axes)
         blocks = [self._xp.asarray(fetch(each)) for fetch, each in zip(self._fetches, operands[1:])]
-        check_indices(plan.lookup, plan.axes, place, operands[1 : 1 + count], blocks[:count])
+        check_indices(self._lookup, self._axes, place, operands[1 : 1 + count], blocks[:count])
         table.before_write()
-        if 0 in plan.lookup.shape:
-            return table
         blocks = [b.copy() if place.buffers.overlap(b, table.local) else b for b in blocks]
         arrivals = self._arrivals(table.local, blocks[:count], blocks[count:])
-        for _ in range(self._batch_count):
-            write = partial(self._write, table.local, next(arrivals, []))
-            guarded(place, plan.ufunc is np.power, write)
-        return table
+        with self._router.exchanging():
+            for _ in range(0 if 0 in self._lookup.shape else self._batch_count):
+                write = partial(self._write, table.local, next(arrivals, []))
+                guarded(place, self._ufunc is np.power, write)
 
     def _arrivals(self, table: Array, indices: list[Array], values: list[Array]) -> Iterator[Any]:
         """For each batch, the rows of this rank's block to write, and their values."""
-        router, lookup, xp = self._router, self._plan.lookup, self._xp
+        router, lookup, xp = self._router, self._lookup, self._xp
         if router.member is None:
             return
         coordinates = lookup.coordinates(xp, table, indices)
@@ -144,11 +123,11 @@ class _Routine:
 
     @property
     def _ordinal_dtype(self) -> type:
-        return np.int32 if prod(self._plan.lookup.points) < 1 << 31 else np.int64
+        return np.int32 if prod(self._lookup.points) < 1 << 31 else np.int64
 
     def _ordinals(self, batch: range) -> Array:
         """Where the batch's points lie in the whole grid, counted in C order."""
-        lookup = self._plan.lookup
+        lookup = self._lookup
         found: Array = self._xp.zeros(len(batch), self._ordinal_dtype)
         for dim, elements in enumerate(self._router.box):
             line = self._xp.arange(elements.start, elements.stop, dtype=self._ordinal_dtype)
@@ -159,7 +138,7 @@ class _Routine:
     def _write(self, table: Array, columns: list[Array]) -> None:
         if not (columns and columns[0].size and table.size):
             return
-        xp, ufunc = self._xp, self._plan.ufunc
+        xp, ufunc = self._xp, self._ufunc
         if ufunc is None and xp is not np and self._varies:  # CuPy lets any of the repeats win.
             last = len(columns[0]) - 1 - xp.unique(columns[0][::-1], return_index=True)[1]
             columns = [each[last] for each in columns]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -11,37 +11,15 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import index_of, shape_of, size_of, stretch, whole
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import rank_count
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.failures import guarded
-from mpishard.ops.core.operands import Spec, bytes_of, sharded_among
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Block, Frame, Plan, Primitive, Spec, guarded
+from mpishard.ops.core.operands import bytes_of, sharded_among
 from mpishard.ops.indexing.lookup import Along, Lookup, around_table, owning_axes, point_splits
-from mpishard.ops.indexing.routing import Router, in_front
+from mpishard.ops.indexing.routing import Router, in_front, routed_steps
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import REPLICATION_LIMIT, Partition, partition
-from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Move
 
 
-@dataclass(frozen=True)
-class TakePlan:
-    lookup: Lookup
-    partition: Partition
-    axes: tuple[int, ...]
-
-    @property
-    def result(self) -> ArraySpec:
-        return self.partition.result(0)
-
-    @property
-    def steps(self) -> list[Move | Reduce]:
-        return self.partition.fetches
-
-    def routine(self, place: Place) -> Routine:
-        return _Routine(self, place_of(self.partition.mesh)).run
-
-
-def _plan(*specs: Spec, start: int, along: Along, axes: tuple[int, ...]) -> TakePlan:
+def _plan(*specs: Spec, start: int, along: Along, axes: tuple[int, ...]) -> Plan:
     """A table that is no larger than a rank's share of the work travels to the indices."""
     table, *indices = specs
     ranks = rank_count(sharded_among(specs)[0].sharding.mesh)
@@ -56,10 +34,13 @@ def _plan(*specs: Spec, start: int, along: Along, axes: tuple[int, ...]) -> Take
         divided = around_table(lookup, specs, writes=False)
     else:
         divided = partition("take", rule, specs)
-    return TakePlan(lookup, divided, axes)
+    steps = partial(routed_steps, lookup, divided, exchanges=True)
+    return Plan(
+        divided.result(0), lambda _: _Routine(lookup, divided, axes).run, steps, may_raise=True
+    )
 
 
-take_p = Prepared("take", _plan)
+take_p = Primitive("take", _plan, writes=(), aliases=())
 """The operands are the table and the indices. `Lookup` explains the parameters."""
 
 
@@ -72,16 +53,20 @@ def check_indices(
 
 
 class _Routine:
-    def __init__(self, plan: TakePlan, place: Place) -> None:
-        divided = plan.partition
-        self._plan, self._place, self._frame = plan, place, Frame.of(plan.result)
+    def __init__(self, lookup: Lookup, divided: Partition, axes: tuple[int, ...]) -> None:
+        self._lookup, self._axes, self._frame = lookup, axes, Frame.of(divided.result(0))
+        self._place = place = place_of(divided.mesh)
         self._fetches = [Fetch(divided, n, place) for n in range(len(divided.operands))]
-        self._router = Router(plan.lookup, divided, place, exchanges=True)
+        self._router = Router(lookup, divided, place, exchanges=True)
 
     def run(self, operands: tuple[Any, ...]) -> Block:
-        lookup, place, frame = self._plan.lookup, self._place, self._frame
         table, *indices = (fetch(each) for fetch, each in zip(self._fetches, operands))
-        check_indices(lookup, self._plan.axes, place, operands[1:], indices)
+        check_indices(self._lookup, self._axes, self._place, operands[1:], indices)
+        with self._router.exchanging():
+            return self._taken(table, indices)
+
+    def _taken(self, table: Any, indices: list[Array]) -> Block:
+        lookup, place, frame = self._lookup, self._place, self._frame
         if self._router.member is None or 0 in lookup.shape:
             return Block(frame.spec)
         coordinates = lookup.coordinates(place.buffers.xp, table, indices)
@@ -97,7 +82,7 @@ class _Routine:
 
     def _ask_owners(self, table: Array, coordinates: list[Array]) -> Block:
         router, result = self._router, Block(self._frame.spec)
-        out = in_front(result.local, self._plan.lookup.grid)
+        out = in_front(result.local, self._lookup.grid)
         for batch in router.batches(router.batch_count):
             members, rows = router.locate(table, coordinates, batch)
             exchange, order = router.connect(members)

@@ -13,9 +13,9 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.primitive import Plan, Prepared
+from mpishard.ops.core import Plan, Primitive
 from mpishard.ops.linalg.panels import in_bounded_memory
-from mpishard.ops.sharding.blockwise import BlockwisePlan, KernelContext
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise_plan
 from mpishard.ops.sharding.partition import partition
 from mpishard.ops.sharding.rule import Rule
 
@@ -33,11 +33,11 @@ def _plan(
     rule = Rule(labels[:2], labels[2:], [dtype], reduction="sum")
     divided, kernel = partition("contract", rule, (a, b)), partial(_kernel, labels=labels)
     if pending:
-        return BlockwisePlan(replace(divided, pending=True), kernel, view=False)
+        return blockwise_plan(replace(divided, pending=True), kernel)
     return in_bounded_memory(divided, kernel)
 
 
-contract_p = Prepared("contract", _plan)
+contract_p = Primitive("contract", _plan, writes=(), aliases=(), any_layout=True)
 """`labels` are those of both operands and of the result. None occurs twice in one array."""
 
 

@@ -12,7 +12,8 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import assembled, splits_of
-from mpishard.ops.loops.elementwise import Options
+from mpishard.ops.core import Spec
+from mpishard.ops.loops.scalar import Options, unknown_option
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.partition import REPLICATION_LIMIT, check_replicable
 from mpishard.ops.sharding.rule import Label, Rule, broadcast_dims
@@ -20,6 +21,10 @@ from mpishard.planner.printing import array_text
 from mpishard.planner.units import size_text
 
 _SHORT, _LONG = 2, 3
+
+
+_ROUTINES = {"inv", "det", "slogdet", "cholesky", "qr", "svd", "cond"}
+_ROUTINES |= {"eigh", "eigvalsh", "eig", "eigvals"}
 
 
 def small_matrix(x: Any) -> Array:
@@ -65,7 +70,15 @@ def _dense_rule(a: ArraySpec, *, routine: str, options: Options) -> Rule:
     )
 
 
-@blockwise("dense", _dense_rule)
+def _unknown(a: Spec, *, routine: str, options: Options) -> str | None:
+    if routine not in _ROUTINES:
+        return f"the unknown routine {routine!r:.100}"
+    return unknown_option(
+        options, {"mode", "UPLO", "compute_uv", "full_matrices", "hermitian", "p"}
+    )
+
+
+@blockwise("dense", _dense_rule, writes=(), aliases=(), refusal=_unknown)
 def dense_p(context: KernelContext, a: Array, *, routine: str, options: Options) -> Any:
     """`numpy.linalg.<routine>(a, **options)`"""
     found = getattr(context.xp.linalg, routine)(a, **dict(options))
@@ -85,7 +98,7 @@ def _solve_rule(a: ArraySpec, b: ArraySpec) -> Rule:
     return Rule(operands, [[*range(total), "n", "k"]], [dtype], whole=["n"], may_raise=True)
 
 
-@blockwise("solve", _solve_rule)
+@blockwise("solve", _solve_rule, writes=(), aliases=())
 def solve_p(context: KernelContext, a: Array, b: Array) -> Any:
     """The right-hand sides, which are the columns of `b`, may stay split."""
     if context.xp is not np:  # CuPy does not broadcast stacks.

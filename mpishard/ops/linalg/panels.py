@@ -16,11 +16,10 @@ from mpishard.layout.slicing import BasicIndex, local_index, sliced
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split
 from mpishard.ops.comm.movement import resharded
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block, Plan, Routine
 from mpishard.ops.core.operands import bytes_of
-from mpishard.ops.core.primitive import Plan, Routine
 from mpishard.ops.shape.views import slice_p
-from mpishard.ops.sharding.blockwise import BlockwisePlan
+from mpishard.ops.sharding.blockwise import blockwise_plan
 from mpishard.ops.sharding.partition import Partition
 from mpishard.ops.sharding.rule import Dims, Label
 from mpishard.planner.reduce import Reduce
@@ -56,26 +55,22 @@ def in_bounded_memory(divided: Partition, kernel: Callable[..., Any]) -> Plan:
 
     labels = [label for label in divided.rule.results[0] if divided.splits[label].length > 1]
     if sum(size for _, size in temporaries) <= 2 * block or not any(map(spanning, labels)):
-        return BlockwisePlan(divided, kernel, view=False)
+        return blockwise_plan(divided, kernel)
     label = max(labels, key=merit)
     split = divided.splits[label]
     width = max(split.longest * block // spanning(label), 1)
     panels = [range(at, min(at + width, split.length)) for at in range(0, split.length, width)]
-    return PanelPlan(divided, kernel, label, panels)
+    work = _Panels(divided, kernel, label, panels)
+    return Plan(divided.result(0), work.routine, work.steps, partition=divided, in_panels=True)
 
 
 @dataclass(frozen=True)
-class PanelPlan:
+class _Panels:
     partition: Partition
     kernel: Callable[..., Any]
     label: Label
     panels: list[range]
 
-    @property
-    def result(self) -> ArraySpec:
-        return self.partition.result(0)
-
-    @property
     def steps(self) -> list[Move | Reduce]:
         steps = [step for step in map(self.partition.step, self._shared) if step]
         known: dict[Hashable, list[Move | Reduce]] = {}
@@ -86,13 +81,13 @@ class PanelPlan:
         return steps
 
     def routine(self, place: Place) -> Routine:
-        divided, result, shared = self.partition, self.result, self._shared
+        divided, result, shared = self.partition, self.partition.result(0), self._shared
         routines: dict[Hashable, Routine] = {}
         rounds = []
         for elements in self.panels:
             key, part, indices = self._panel(elements)
             if key not in routines:
-                routines[key] = BlockwisePlan(part, self.kernel, view=False).routine(place)
+                routines[key] = blockwise_plan(part, self.kernel).prepare(place)
             boxes = (spec.layout.box(place.rank) for spec in (result, part.result(0)))
             target = local_index(self._index(divided.rule.results[0], result, elements), *boxes)
             rounds.append((routines[key], indices, target))

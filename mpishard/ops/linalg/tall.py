@@ -13,8 +13,7 @@ import numpy as np
 
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block, primitive
 from mpishard.ops.linalg.dense import small_matrix
 
 
@@ -23,17 +22,17 @@ def _on_top(rows: range, width: int) -> int:
     return len(range(rows.start, min(rows.stop, width)))
 
 
-def _shortened_rule(a: Block, *, with_bases: bool) -> tuple[ArraySpec, ...]:
-    dtype = np.linalg.qr(small_matrix(a.spec)).R.dtype
-    rows, columns = splits_of(a.spec)
-    width, mesh = columns.length, a.spec.sharding.mesh
+def _shortened_rule(a: ArraySpec, *, with_bases: bool) -> tuple[ArraySpec, ...]:
+    dtype = np.linalg.qr(small_matrix(a)).R.dtype
+    rows, columns = splits_of(a)
+    width, mesh = columns.length, a.sharding.mesh
     blocks = (range(*ends) for ends in pairwise(rows.offsets))
     heights = (min(len(each), _on_top(each, width) + width) for each in blocks)
     stack = assembled(mesh, [Split(rows.axes, (0, *accumulate(heights))), columns], dtype)
     return (stack, assembled(mesh, [rows, columns], dtype)) if with_bases else (stack,)
 
 
-@primitive("qr_of_blocks", _shortened_rule)
+@primitive("qr_of_blocks", _shortened_rule, writes=(), aliases=())
 def qr_of_blocks_p(
     results: tuple[ArraySpec, ...], a: Block, *, with_bases: bool
 ) -> tuple[Block, ...]:
@@ -51,7 +50,7 @@ def qr_of_blocks_p(
     return stack, bases
 
 
-@primitive("q_from_blocks", lambda bases, q: bases.spec)
+@primitive("q_from_blocks", lambda bases, q: bases, writes=(), aliases=())
 def q_from_blocks_p(result: ArraySpec, bases: Block, q: Block) -> Block:
     """The matrix's Q, from that of the stack, which lies as the stack did."""
     out, top = Block(result), _on_top(bases.frame.box[0], result.shape[1])

@@ -1,8 +1,8 @@
-"""A rank's share of a fused loop."""
+"""A rank's share of a loop, fused or of one eager call."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,24 +13,35 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, index_of, relative, shape_of, shifted, whole
 from mpishard.layout.reductions import identity
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.failures import ERRSTATE, guarded
-from mpishard.ops.loops.choice import kernel_for
+from mpishard.ops.core import ERRSTATE, Block, Frame, guarded
 from mpishard.ops.loops.halo import Halo
 from mpishard.ops.loops.lagging import Lagging
-from mpishard.ops.loops.loop import Output
-from mpishard.ops.loops.plan import LoopPlan, Shift
+from mpishard.ops.loops.loop import Kernel, Output
+from mpishard.ops.loops.plan import PlacedLoop, Shift
+from mpishard.ops.loops.scalar import KINDS
 from mpishard.ops.loops.tiles import tiles_of
-from mpishard.ops.reduce.reductions import KINDS
 from mpishard.ops.sharding.fetch import Fetch
 
 
 class LoopRoutine:
-    def __init__(self, plan: LoopPlan, place: Place) -> None:
+    """`fetches` bring the broadcast inputs, by their numbers.
+
+    A `direct` kernel is one call of NumPy's, which sees to overlap itself and takes an empty box.
+    """
+
+    def __init__(
+        self,
+        plan: PlacedLoop,
+        place: Place,
+        kernel: Kernel,
+        fetches: Mapping[int, Fetch],
+        direct: bool = False,
+        may_raise: bool = False,
+    ) -> None:
         self._plan, self._place, self._buffers = plan, place, place.buffers
         self._box = plan.space.layout.box(place.rank)
         self._shape = shape = shape_of(self._box)
-        self._kernel = kernel_for(plan.loop, place.buffers, plan.space.layout.largest_block)
+        self._kernel, self._may_raise = kernel, may_raise
 
         self._sources: list[tuple[int, Callable[[Any], list[Any]]]] = []
         """An operand's position, and what gives its patches."""
@@ -48,13 +59,12 @@ class LoopRoutine:
                 origin = relative(_moved(self._box, shift), halo.window)
                 inputs[number] = {n: relative(b, origin) for n, b in enumerate(halo.boxes, first)}
                 in_place += [(stencil.operand, shift)] * halo.in_place
-        for number, divided in plan.broadcast.items():
-            fetch = Fetch(divided, 0, place)
-            first = self._add_source(plan.reads[number][0], _as_patches(fetch), 1)
-            if not fetch.moves and plan.reads[number][0] in plan.aliased:
+        for number, fetch in fetches.items():
+            operand, in_pieces = plan.reads[number][0], len(fetch.boxes) > 1
+            first = self._add_source(operand, fetch.patches, len(fetch.boxes))
+            if (in_pieces or not fetch.moves) and operand in (*plan.aliased, *plan.writes):
                 self._suspects.append((first, True))
-            inputs[number] = {first: whole(shape_of(fetch.box))}
-
+            inputs[number] = dict(enumerate(fetch.boxes, first))
         results = iter(plan.results)
         self._targets = [
             self._written(*store) if store else self._new(next(results), output)
@@ -62,7 +72,9 @@ class LoopRoutine:
         ]
         shapes = [self._shape_of(output) for output in plan.loop.outputs]
         ordered = [inputs[number] for number in range(len(inputs))]
-        self._tiles = tiles_of(shape, ordered, shapes) if all(shape) else []
+        self._tiles = tiles_of(shape, ordered, shapes) if all(shape) or direct else []
+        if direct and len(self._tiles) == 1:
+            self._suspects = []
         self._lagging = self._lagging_for(in_place)
         parts = {index is None for tile in self._tiles for _, index in tile.inputs}
         self._is_one_call = len(self._tiles) == 1 and parts == {True} and not self._lagging
@@ -75,10 +87,10 @@ class LoopRoutine:
             patches += source(operands[position])
         for number, unshifted in self._suspects:
             patches[number] = self._apart(patches[number], outs, unshifted)
-        if ERRSTATE.get(None) is None:
+        if ERRSTATE.get(None) is None and not self._may_raise:
             self._compute(operands, patches, outs)
         else:
-            guarded(self._place, False, partial(self._compute, operands, patches, outs))
+            guarded(self._place, self._may_raise, partial(self._compute, operands, patches, outs))
         return results[0] if len(results) == 1 else tuple(results) or None
 
     def _compute(self, operands: tuple[Any, ...], patches: list[Any], outs: list[Array]) -> None:
@@ -127,8 +139,7 @@ class LoopRoutine:
             start = self._buffers.adopt(identity(KINDS[output.reduction], spec.dtype))
 
         def target(_: tuple[Any, ...], results: list[Block]) -> Array:
-            block = Block(spec) if frame.layout.has_halo else frame.wrap(frame.allocate())
-            results.append(block)
+            results.append(block := frame.new())
             if start is not None:
                 block.local[...] = start
             return block.local.reshape(shape) if reshaped else block.local
@@ -171,9 +182,3 @@ class LoopRoutine:
 
 def _moved(box: Box, shift: Shift) -> Box:
     return tuple(map(shifted, box, shift))
-
-
-def _as_patches(fetch: Fetch) -> Callable[[Any], list[Any]]:
-    if fetch.in_place:
-        return lambda operand: [operand.local if type(operand) is Block else operand]
-    return lambda operand: [fetch(operand)]

@@ -1,30 +1,29 @@
-"""Registers `fused`. Its parameters are the fields of `LoopPlan`."""
-
-from __future__ import annotations
+"""The primitive that runs a loop which the compiler has put together."""
 
 from typing import Any
 
 from mpishard.executor.context import Place
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import Spec, sharded_among
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Plan, Primitive, Routine, Spec
+from mpishard.ops.core.operands import sharded_among
+from mpishard.ops.loops.choice import kernel_for
 from mpishard.ops.loops.engine import LoopRoutine
-from mpishard.ops.loops.plan import LoopPlan
+from mpishard.ops.loops.plan import PlacedLoop
+from mpishard.ops.sharding.fetch import Fetch
 
 
-class _Plan(LoopPlan):
-    def routine(self, place: Place) -> Routine:
-        return LoopRoutine(self, place).run
+def _plan(*specs: Spec, space: ArraySpec, results: tuple[ArraySpec, ...], **fields: Any) -> Plan:
+    home = sharded_among(specs)[0].sharding.mesh._place
+    space, *made = (spec._replace(sharding=spec.sharding._at(home)) for spec in (space, *results))
+    placed = PlacedLoop(specs, space=space, results=tuple(made), **fields)
+
+    def prepare(place: Place) -> Routine:
+        kernel = kernel_for(placed.loop, place.buffers, space.layout.largest_block)
+        fetches = {n: Fetch(divided, 0, place) for n, divided in placed.broadcast.items()}
+        return LoopRoutine(placed, place, kernel, fetches).run
+
+    return Plan(made[0] if len(made) == 1 else tuple(made) or None, prepare, placed.steps)
 
 
-def _plan(
-    *operands: Spec, space: ArraySpec, results: tuple[ArraySpec, ...], **parameters: Any
-) -> _Plan:
-    place = sharded_among(operands)[0].sharding.mesh._place
-    space, *placed = (
-        spec._replace(sharding=spec.sharding._at(place)) for spec in (space, *results)
-    )
-    return _Plan(operands, space=space, results=tuple(placed), **parameters)
-
-
-fused_p = Prepared("fused", _plan)
+fused_p = Primitive("fused", _plan, writes=lambda given: given["writes"], aliases=(), scope="rank")
+"""Its parameters are the fields of `PlacedLoop`."""

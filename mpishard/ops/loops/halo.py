@@ -7,7 +7,7 @@ from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array, Patchwork
 from mpishard.executor.runner import Task
 from mpishard.layout.box import Box, index_of, overlap, relative, shape_of, size_of, whole
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block
 from mpishard.ops.loops.plan import Stencil
 from mpishard.ops.sharding.fetch import LEAST_SPARED_BYTES
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array
-from mpishard.ops.loops.elementwise import Options
+from mpishard.ops.loops.scalar import Options
 
 
 class Input(NamedTuple):

@@ -1,4 +1,4 @@
-"""Where a fused loop's inputs come from. Pure."""
+"""Where a loop's inputs come from. Pure."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 from mpishard.layout.box import Box
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import splits_of
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.loops.loop import Loop
 from mpishard.ops.sharding.partition import Partition
 from mpishard.ops.sharding.rule import Rule, broadcast_dims
@@ -62,7 +62,7 @@ class Stencil(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LoopPlan:
+class PlacedLoop:
     """All inputs are read before any output is written."""
 
     operands: tuple[Spec, ...]
@@ -102,15 +102,10 @@ class LoopPlan:
                 found[number] = Partition(rule, (spec,), self.space.sharding.mesh, splits)
         return found
 
-    @property
     def steps(self) -> list[Move | Reduce]:
         halos = [each.step() for each in self.stencils]
         others = [each.step(0) for each in self.broadcast.values()]
         return [step for step in (*halos, *others) if step and step.scratch_bytes]
-
-    @property
-    def result(self) -> ArraySpec | tuple[ArraySpec, ...] | None:
-        return self.results[0] if len(self.results) == 1 else self.results or None
 
 
 def _near(stencil: Stencil, shift: Shift) -> bool:

@@ -6,7 +6,17 @@ from collections.abc import Sequence
 from itertools import pairwise, product
 from typing import NamedTuple
 
-from mpishard.layout.box import Box, Index, Shape, index_of, overlap, relative, shape_of, size_of
+from mpishard.layout.box import (
+    Box,
+    Index,
+    Shape,
+    index_of,
+    overlap,
+    relative,
+    shape_of,
+    size_of,
+    whole,
+)
 
 
 class Tile(NamedTuple):
@@ -20,27 +30,39 @@ def tiles_of(
     shape: Shape, inputs: Sequence[dict[int, Box]], outputs: Sequence[Shape]
 ) -> list[Tile]:
     """The largest comes last. An input gives its patches' boxes as seen from the loop's block."""
+    spans = [_spans(shape, patches) for patches in inputs]
+    if not (shape and all(shape)):
+        return [Tile(shape, [(next(iter(each)), None) for each in inputs], [None] * len(outputs))]
     cuts = [{0, length} for length in shape]
-    for box in (box for patches in inputs if len(patches) > 1 for box in patches.values()):
+    for box in (box for each in spans for box in each.values()):
         for ends, elements, length in zip(cuts, box, shape):
             ends.update(at for at in (elements.start, elements.stop) if 0 < at < length)
     boxes = product(*([range(*ends) for ends in pairwise(sorted(each))] for each in cuts))
     return [
         Tile(
             shape_of(box),
-            [_source(box, patches) for patches in inputs],
-            [_part(box, tuple(map(range, each))) for each in outputs],
+            [_source(box, *each) for each in zip(inputs, spans)],
+            [_part(box, whole(each)) for each in outputs],
         )
         for box in sorted(boxes, key=size_of)
     ]
 
 
-def _source(tile: Box, patches: dict[int, Box]) -> tuple[int, Index | None]:
-    return next(
-        (number, _part(tile, box))
-        for number, box in patches.items()
-        if len(patches) == 1 or all(map(overlap, tile, box))
-    )
+def _spans(shape: Shape, patches: dict[int, Box]) -> dict[int, Box]:
+    """The part of the loop that each patch serves, unless there is only one."""
+    if len(patches) == 1:
+        return {}
+    padded = {n: (range(1),) * (len(shape) - len(box)) + box for n, box in patches.items()}
+    broadcast = [set(each) == {range(1)} for each in zip(*padded.values())]
+    return {
+        n: tuple(range(length) if wide else own for own, length, wide in zip(box, shape, broadcast))
+        for n, box in padded.items()
+    }
+
+
+def _source(tile: Box, patches: dict[int, Box], spans: dict[int, Box]) -> tuple[int, Index | None]:
+    number = next(n for n in patches if not spans or all(map(overlap, tile, spans[n])))
+    return number, _part(tile, patches[number])
 
 
 def _part(tile: Box, box: Box) -> Index | None:

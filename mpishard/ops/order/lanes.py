@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any
 
@@ -17,11 +18,15 @@ from mpishard.executor.runner import Task
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.comm.movement import resharded
-from mpishard.ops.core.block import Block
+from mpishard.ops.comm.movement import moves, resharded
+from mpishard.ops.core import Block, RunTimeStep
+from mpishard.ops.core.plan import Step
 from mpishard.planner.group_steps import Blocks, all_reduce
 
 _MOST_IMBALANCE = 1.25
+
+
+_SEARCH_BYTES = 16 << 10
 
 
 def arranged(x: ArraySpec, dims: tuple[int, ...]) -> ArraySpec:
@@ -51,6 +56,19 @@ def laid_out(x: Block, spec: ArraySpec) -> Block:
     return x if x.layout.without_halo().same_as(spec.layout) else resharded(x, spec.sharding)
 
 
+def lane_steps(x: ArraySpec, dims: tuple[int, ...], exchanges: bool) -> Sequence[Step]:
+    """Either the lanes are made whole, or their teams look for the places to cut them at."""
+    wanted = arranged(x, dims)
+    if not any(wanted.layout.axes[dim] for dim in dims):
+        return moves(x, wanted)
+    return [searching(wanted), *[RunTimeStep.exchange(wanted)] * exchanges]
+
+
+def searching(x: ArraySpec) -> RunTimeStep:
+    """The rounds in which ranks narrow down where keys belong."""
+    return RunTimeStep("all_reduce", x.sharding.mesh.size, min(x._block_bytes, _SEARCH_BYTES))
+
+
 def team_of(x: Block, dims: tuple[int, ...]) -> Team | None:
     """This rank's team, or None if it needs no other rank for its lanes. Called by all ranks."""
     axes = tuple(axis for dim in dims for axis in x.layout.axes[dim])
@@ -70,7 +88,7 @@ class Team:
         if self.size == 1:
             return term
         key = "total", term.shape, term.dtype
-        algorithm = self._group.routine(key, self._lowered_sum, term.shape, term.dtype)
+        algorithm = self._group.routine(key, self._summing, term.shape, term.dtype)
         total = np.empty(term.shape, term.dtype)
         Task(algorithm, self._host, term, total).run()
         return total
@@ -89,7 +107,7 @@ class Team:
         """Of `length` elements, sends those before the first cut to the first member, and so on."""
         return CountedExchange(self._group, self.buffers, np.diff([0, *cuts, length]).tolist())
 
-    def _lowered_sum(self, shape: Shape, dtype: np.dtype[Any]) -> Algorithm:
+    def _summing(self, shape: Shape, dtype: np.dtype[Any]) -> Algorithm:
         step, _ = all_reduce(Blocks((shape,) * self.size, dtype), "sum")
         assert step is not None
         return algorithm_for(step, self._group, "cpu")

@@ -12,10 +12,9 @@ from mpishard.executor.memory.buffers import Array, Buffers, to_host
 from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.failures import guarded
-from mpishard.ops.order.lanes import Team, arranged, laid_out, team_of
+from mpishard.ops.comm.movement import moves
+from mpishard.ops.core import Block, Frame, Spec, guarded, primitive
+from mpishard.ops.order.lanes import Team, arranged, laid_out, lane_steps, team_of
 from mpishard.ops.order.methods import Neighbours, neighbours
 from mpishard.ops.order.sorting import copied
 from mpishard.ops.order.splitters import divide
@@ -28,11 +27,16 @@ def _reduced(x: ArraySpec, q: Shape, axes: tuple[int, ...], dtype: np.dtype[Any]
     return assembled(x.sharding.mesh, [*map(Split.whole, q), *kept], dtype)
 
 
-def _rule(x: Block, q: Block, *, axes: tuple[int, ...], dtype: Any, **_: Any) -> ArraySpec:
-    return _reduced(x.spec, q.spec.shape, axes, dtype)
+def _rule(x: ArraySpec, q: Spec, *, axes: tuple[int, ...], dtype: Any, **_: Any) -> ArraySpec:
+    return _reduced(x, q.shape, axes, dtype)
 
 
-@primitive("quantile", _rule)
+def _steps(x: ArraySpec, q: Spec, *, axes: tuple[int, ...], dtype: Any, **_: Any) -> Any:
+    found, result = (_reduced(each, q.shape, axes, dtype) for each in (arranged(x, axes), x))
+    return [*lane_steps(x, axes, exchanges=False), *moves(found, result)]
+
+
+@primitive("quantile", _rule, _steps, may_raise=True, writes=(), aliases=())
 def quantile_p(
     result: ArraySpec,
     x: Block,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule
 
@@ -33,7 +33,9 @@ def _record(x: Spec) -> np.dtype[Any]:
     return np.dtype([("", x.dtype)] * x.shape[1])
 
 
-@blockwise("rows_to_records", lambda x: Rule([["i", None]], ["i"], [_record(x)]))
+@blockwise(
+    "rows_to_records", lambda x: Rule([["i", None]], ["i"], [_record(x)]), writes=(), aliases=()
+)
 def to_records_p(context: KernelContext, x: Array) -> Array:
     records = context.empty()
     records.view(x.dtype).reshape(x.shape)[...] = x
@@ -44,6 +46,6 @@ def _rows_rule(x: Any) -> Rule:
     return Rule(["i"], ["ij"], [x.dtype[0]], whole="j", sizes={"j": len(x.dtype)})
 
 
-@blockwise("records_to_rows", _rows_rule)
+@blockwise("records_to_rows", _rows_rule, writes=(), aliases=())
 def to_rows_p(context: KernelContext, x: Any) -> Any:
     return x.copy().view(x.dtype[0])

@@ -11,10 +11,10 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.operands import Spec, sharded_among
-from mpishard.ops.order.lanes import Team, arranged, laid_out
+from mpishard.layout.splits import rank_count
+from mpishard.ops.core import Block, Frame, RunTimeStep, Spec, primitive
+from mpishard.ops.core.operands import sharded_among
+from mpishard.ops.order.lanes import Team, arranged, laid_out, searching
 from mpishard.ops.order.sorting import INDEX
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule
@@ -35,7 +35,7 @@ def _search_rule(keys: Spec, table: Spec, *, side: str, by_blocks: bool) -> Rule
     return _lookup_rule(keys, table, INDEX, "sum" if by_blocks else None)
 
 
-@blockwise("searchsorted", _search_rule)
+@blockwise("searchsorted", _search_rule, writes=(), aliases=())
 def search_p(
     context: KernelContext, keys: Array, table: Array, *, side: Any, by_blocks: bool
 ) -> Any:
@@ -47,7 +47,7 @@ def _isin_rule(keys: Spec, table: Spec, *, kind: str | None, by_blocks: bool) ->
     return replace(rule, may_raise=kind == "table")
 
 
-@blockwise("isin", _isin_rule)
+@blockwise("isin", _isin_rule, writes=(), aliases=())
 def isin_p(context: KernelContext, keys: Array, table: Array, *, kind: Any, by_blocks: bool) -> Any:
     return np.isin(keys, table, kind=kind) if context.xp is np else context.xp.isin(keys, table)
 
@@ -56,7 +56,7 @@ def _digitize_rule(keys: Spec, bins: Spec, *, right: bool) -> Rule:
     return replace(_lookup_rule(keys, bins, INDEX, None), may_raise=True)
 
 
-@blockwise("digitize", _digitize_rule)
+@blockwise("digitize", _digitize_rule, writes=(), aliases=())
 def digitize_p(context: KernelContext, keys: Array, bins: Array, *, right: bool) -> Any:
     return context.xp.digitize(keys, bins, right)
 
@@ -66,7 +66,7 @@ def _interp_rule(keys: Spec, *tables: Spec, dtype: np.dtype[Any]) -> Rule:
     return Rule([dims, [None], [None], [], []], [dims], [dtype])
 
 
-@blockwise("interp", _interp_rule)
+@blockwise("interp", _interp_rule, writes=(), aliases=())
 def interp_p(
     context: KernelContext,
     keys: Array,
@@ -78,12 +78,18 @@ def interp_p(
     return context.xp.interp(keys.ravel(), points, values, *(each.item() for each in ends))
 
 
-def _routed_rule(keys: Block, *tables: Any, dtype: np.dtype[Any], **_: Any) -> ArraySpec:
-    sharded_among((keys.spec, *(each.spec for each in tables)))
-    return arranged(keys.spec, ())._replace(dtype=dtype)
+def _routed_rule(keys: ArraySpec, *tables: Spec, dtype: np.dtype[Any], **_: Any) -> ArraySpec:
+    sharded_among((keys, *tables))
+    return arranged(keys, ())._replace(dtype=dtype)
 
 
-@primitive("routed_searchsorted", partial(_routed_rule, dtype=INDEX))
+def _routed_steps(keys: ArraySpec, *tables: Spec, **_: Any) -> list[RunTimeStep]:
+    return [searching(keys), RunTimeStep.exchange(keys)] * (rank_count(keys.sharding.mesh) > 1)
+
+
+@primitive(
+    "routed_searchsorted", partial(_routed_rule, dtype=INDEX), _routed_steps, writes=(), aliases=()
+)
 def routed_search_p(result: ArraySpec, keys: Block, table: Block, *, side: Any) -> Block:
     def positions(asked: Array) -> Any:
         return table.local.searchsorted(asked, side) + table.frame.box[0].start
@@ -91,7 +97,7 @@ def routed_search_p(result: ArraySpec, keys: Block, table: Block, *, side: Any) 
     return _Directory(table).ask(result, keys, side, positions)
 
 
-@primitive("routed_isin", partial(_routed_rule, dtype=_BOOL))
+@primitive("routed_isin", partial(_routed_rule, dtype=_BOOL), _routed_steps, writes=(), aliases=())
 def routed_isin_p(result: ArraySpec, keys: Block, table: Block) -> Block:
     """The table is sorted."""
 
@@ -101,7 +107,7 @@ def routed_isin_p(result: ArraySpec, keys: Block, table: Block) -> Block:
     return _Directory(table).ask(result, keys, "right", present)
 
 
-@primitive("routed_interp", _routed_rule)
+@primitive("routed_interp", _routed_rule, _routed_steps, writes=(), aliases=())
 def routed_interp_p(
     result: ArraySpec, keys: Block, points: Block, values: Block, *ends: Block, dtype: np.dtype[Any]
 ) -> Block:

@@ -13,9 +13,8 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.order.lanes import Team, arranged, laid_out, team_of
+from mpishard.ops.core import Block, Frame, primitive
+from mpishard.ops.order.lanes import Team, arranged, laid_out, lane_steps, team_of
 from mpishard.ops.order.records import comparable
 from mpishard.ops.order.splitters import divide, splitters
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
@@ -24,18 +23,22 @@ from mpishard.ops.sharding.rule import Rule
 INDEX = np.dtype(np.intp)
 
 
-def _sort_rule(x: Block, *, axis: int, **_: Any) -> ArraySpec:
-    spec = arranged(x.spec, (axis,))
+def _sort_rule(x: ArraySpec, *, axis: int, **_: Any) -> ArraySpec:
+    spec = arranged(x, (axis,))
     mesh, splits = spec.sharding.mesh, splits_of(spec)
     splits[axis] = Split.balanced(mesh, splits[axis].axes, spec.shape[axis])
     return assembled(mesh, splits, spec.dtype)
 
 
-def _argsort_rule(x: Block, *, axis: int, **_: Any) -> ArraySpec:
+def _argsort_rule(x: ArraySpec, *, axis: int, **_: Any) -> ArraySpec:
     return _sort_rule(x, axis=axis)._replace(dtype=INDEX)
 
 
-@primitive("sort", _sort_rule)
+def _steps(x: ArraySpec, *, axis: int, **_: Any) -> Any:
+    return lane_steps(x, (axis,), exchanges=True)
+
+
+@primitive("sort", _sort_rule, _steps, writes=(), aliases=())
 def sort_p(
     result: ArraySpec,
     x: Block,
@@ -62,7 +65,7 @@ def sort_p(
     return frame.wrap(keys.view(result.dtype) if result.dtype.names else keys)
 
 
-@primitive("argsort", _argsort_rule)
+@primitive("argsort", _argsort_rule, _steps, writes=(), aliases=())
 def argsort_p(
     result: ArraySpec,
     x: Block,
@@ -82,22 +85,22 @@ def argsort_p(
     return frame.wrap(frame.own(order, ()))
 
 
-def _blocks_rule(x: Block) -> ArraySpec:
-    axes = tuple(name for names in x.spec.sharding.axes for name in names)
+def _blocks_rule(x: ArraySpec) -> ArraySpec:
+    axes = tuple(name for names in x.sharding.axes for name in names)
     sizes = np.ones((), np.int64)
     for offsets in x.layout.offsets:
         sizes = np.multiply.outer(sizes, np.diff(offsets))
     split = Split(axes, tuple(accumulate(sizes.ravel().tolist(), initial=0)))
-    return assembled(x.spec.sharding.mesh, [split], x.spec.dtype)
+    return assembled(x.sharding.mesh, [split], x.dtype)
 
 
-@primitive("blocks_in_line", _blocks_rule)
+@primitive("blocks_in_line", _blocks_rule, writes=(), aliases=())
 def blocks_in_line_p(result: ArraySpec, x: Block) -> Block:
     """The flattened blocks end to end: a `ravel` that moves nothing, but in another order."""
     return Frame.of(result).wrap(copied(x.place.buffers, x.local).reshape(-1))
 
 
-@blockwise("sort_blocks", lambda x: Rule(["i"], ["i"], [x.dtype]))
+@blockwise("sort_blocks", lambda x: Rule(["i"], ["i"], [x.dtype]), writes=(), aliases=())
 def sort_blocks_p(context: KernelContext, x: Array) -> Array:
     """Sorts each block of a vector by itself."""
     keys = copied(context.buffers, x)
@@ -105,7 +108,9 @@ def sort_blocks_p(context: KernelContext, x: Array) -> Array:
     return keys
 
 
-@blockwise("sort_blocks_stably", lambda x: Rule(["i"], ["i", "i"], [x.dtype, INDEX]))
+@blockwise(
+    "sort_blocks_stably", lambda x: Rule(["i"], ["i", "i"], [x.dtype, INDEX]), writes=(), aliases=()
+)
 def sort_blocks_stably_p(context: KernelContext, x: Array) -> tuple[Array, Array]:
     """Also gives where in the vector each key was."""
     order = x.argsort(kind="stable")

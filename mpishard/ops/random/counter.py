@@ -1,4 +1,4 @@
-"""A generator's place in its sequence. It changes through the door, so a program replays that."""
+"""A generator's place in its sequence. It changes by primitives, so a program replays that."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from mpishard.executor.context import current
-from mpishard.ops.core.bind import primitive
-from mpishard.ops.core.operands import Plain
+from mpishard.ops.core import Plain, primitive
+from mpishard.ops.core.primitive import no_result
 
 _KEY, _CALL = Plain((2,), np.dtype(np.uint64)), Plain((), np.dtype(np.uint64))
+
+
+_TRAITS: dict[str, Any] = {"effects": True, "scope": "client", "what": "a random generator"}
 
 
 @dataclass(eq=False)
@@ -28,17 +31,17 @@ class Counter:
         self.key, self.calls = key, calls
 
 
-@primitive("tell_generator", lambda counter: (_KEY, _CALL))
+@primitive("tell_generator", lambda counter: (_KEY, _CALL), writes=(), aliases=(), **_TRAITS)
 def tell_p(result: Any, *, counter: Counter) -> tuple[Any, np.uint64]:
     return counter.tell()
 
 
-@primitive("seek_generator", lambda key, call, counter, skip: None)
+@primitive("seek_generator", no_result, writes=(), aliases=(), **_TRAITS)
 def seek_p(result: None, key: Any, call: np.uint64, *, counter: Counter, skip: int) -> None:
     counter.seek(key, int(call) + skip)
 
 
-@primitive("entropy", lambda: _KEY)
+@primitive("entropy", lambda: _KEY, writes=(), aliases=(), **_TRAITS)
 def entropy_p(result: Plain) -> Any:
     """An unpredictable key, the same on all ranks."""
     return np.frombuffer(current().world.on_first_rank(lambda: secrets.token_bytes(16)), np.uint64)

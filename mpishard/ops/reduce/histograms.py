@@ -8,7 +8,7 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import WEAK_TYPES, Spec, sample
+from mpishard.ops.core import WEAK_TYPES, Spec, sample
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Label, Rule
 
@@ -33,7 +33,7 @@ def _edges_rule(x: ArraySpec, low: Spec, high: Spec, *, count: int, joint: bool)
     )
 
 
-@blockwise("bin_edges", _edges_rule)
+@blockwise("bin_edges", _edges_rule, writes=(), aliases=())
 def edges_p(
     context: KernelContext, x: Array, low: Any, high: Any, *, count: int, joint: bool
 ) -> Any:
@@ -56,7 +56,7 @@ def _histogram_rule(x: ArraySpec, edges: Spec, *more: Spec, equal: bool) -> Rule
     return _counting(operands, [max(edges.shape[0] - 1, 0)], dtype)
 
 
-@blockwise("histogram", _histogram_rule)
+@blockwise("histogram", _histogram_rule, writes=(), aliases=())
 def histogram_p(context: KernelContext, x: Array, edges: Array, *more: Any, equal: bool) -> Any:
     """`more` has the two ends of the range if the bins are `equal`, and then any weights."""
     weights = more[-1] if len(more) % 2 else None
@@ -74,7 +74,7 @@ def _joint_rule(*specs: Spec, ndim: int) -> Rule:
     return _counting(operands, [each.shape[0] - 1 for each in edges], np.dtype(float))
 
 
-@blockwise("joint_histogram", _joint_rule)
+@blockwise("joint_histogram", _joint_rule, writes=(), aliases=())
 def joint_histogram_p(context: KernelContext, *blocks: Array, ndim: int) -> Any:
     """The operands are the points' `ndim` coordinates, as many edges, and any weights."""
     points, edges = context.xp.stack(blocks[:ndim], axis=1), list(blocks[ndim : 2 * ndim])
@@ -88,7 +88,7 @@ def _bincount_rule(x: ArraySpec, *weights: Spec, length: int) -> Rule:
     return _counting(["i"] * (1 + len(weights)), [length], dtype)
 
 
-@blockwise("bincount", _bincount_rule)
+@blockwise("bincount", _bincount_rule, writes=(), aliases=())
 def bincount_p(context: KernelContext, x: Array, *weights: Array, length: int) -> Any:
     """Every element lies in `range(length)`."""
     return context.xp.bincount(x, *weights, minlength=length)

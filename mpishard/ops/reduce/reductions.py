@@ -10,26 +10,14 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.loops.folding import fold, fold_on_device
+from mpishard.ops.loops.scalar import KINDS
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Derived, Dims, Offsets, Rule, broadcast_dims
 
 Axes = tuple[int, ...]
 
-KINDS: dict[np.ufunc, str] = {
-    np.add: "sum",
-    np.multiply: "product",
-    np.maximum: "max",
-    np.minimum: "min",
-    np.logical_and: "bitwise_and",
-    np.logical_or: "bitwise_or",
-    np.logical_xor: "bitwise_xor",
-    np.bitwise_and: "bitwise_and",
-    np.bitwise_or: "bitwise_or",
-    np.bitwise_xor: "bitwise_xor",
-}
-"""The ufuncs whose blocks one all_reduce can combine."""
 ASSOCIATIVE = frozenset({*KINDS, np.fmax, np.fmin, np.hypot, np.gcd, np.logaddexp, np.logaddexp2})
 
 
@@ -77,7 +65,13 @@ def _reduce_rule(
     return Rule(operands, [result], dtypes, reduction=kind, may_raise=ufunc is np.power)
 
 
-@blockwise("reduce", _reduce_rule)
+@blockwise(
+    "reduce",
+    _reduce_rule,
+    writes=(),
+    aliases=(),
+    any_layout=lambda given: given["ufunc"] in KINDS and not given.get("by_block"),
+)
 def reduce_p(
     context: KernelContext,
     x: Array,
@@ -132,7 +126,7 @@ def _candidates_rule(x: ArraySpec, *, axes: Axes, largest: bool) -> Rule:
     return Rule([range(len(x.shape))], [dims, dims], [x.dtype, np.dtype(np.intp)])
 
 
-@blockwise("extreme_candidates", _candidates_rule)
+@blockwise("extreme_candidates", _candidates_rule, writes=(), aliases=())
 def candidates_p(context: KernelContext, x: Array, *, axes: Axes, largest: bool) -> tuple[Any, Any]:
     """Each block's first extreme along one axis or all, and its position in the whole array."""
     xp, find = context.xp, x.argmax if largest else x.argmin
@@ -149,7 +143,7 @@ def _winner_rule(values: Spec, at: Spec, *, axes: Axes, largest: bool, keepdims:
     return Rule([range(ndim)] * 2, [surviving(ndim, axes, keepdims)], [at.dtype])
 
 
-@blockwise("extreme_position", _winner_rule)
+@blockwise("extreme_position", _winner_rule, writes=(), aliases=())
 def winner_p(
     context: KernelContext,
     values: Array,

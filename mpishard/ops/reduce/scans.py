@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import splits_of
-from mpishard.ops.comm.movement import resharded
-from mpishard.ops.core.bind import Primitive
-from mpishard.ops.core.block import Block
-from mpishard.ops.core.failures import guarded
-from mpishard.ops.core.operands import Spec
-from mpishard.ops.core.primitive import Prepared
+from mpishard.ops.comm.movement import moves, resharded
+from mpishard.ops.core import Plan, Primitive, Routine, Spec, guarded
 from mpishard.ops.reduce.reductions import ASSOCIATIVE, check_on_device, one_per_block
-from mpishard.ops.sharding.blockwise import KernelContext, blockwise
+from mpishard.ops.sharding.blockwise import KernelContext, blockwise, blockwise_plan
+from mpishard.ops.sharding.partition import partition
 from mpishard.ops.sharding.rule import Rule
-from mpishard.planner.planning import plan
-from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Move
 
 
 def _scan(context: KernelContext, ufunc: np.ufunc, x: Array, axis: int, dtype: Any) -> Any:
@@ -36,89 +32,49 @@ def _scan(context: KernelContext, ufunc: np.ufunc, x: Array, axis: int, dtype: A
     return rows.swapaxes(0, axis)
 
 
-def _whole_rule(x: ArraySpec, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Rule:
-    check_on_device(x, ufunc, "accumulate")
-    dims, found = range(len(x.shape)), ufunc.accumulate(np.empty(0, x.dtype), 0, dtype)
-    return Rule([dims], [dims], [found.dtype], whole=[axis], may_raise=ufunc is np.power)
-
-
-@blockwise("scan_whole_axis", _whole_rule)
-def _whole_p(context: KernelContext, x: Array, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Any:
-    return _scan(context, ufunc, x, axis, dtype)
-
-
-def _blocks_rule(x: ArraySpec, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Rule:
-    whole = _whole_rule(x, ufunc=ufunc, axis=axis, dtype=dtype)
-    totals = one_per_block(len(x.shape), (axis,))
-    return Rule(whole.operands, [*whole.results, totals], [*whole.dtypes] * 2)
-
-
-@blockwise("scan_blocks", _blocks_rule)
-def _blocks_p(
-    context: KernelContext, x: Array, *, ufunc: np.ufunc, axis: int, dtype: Any
-) -> tuple[Any, Any]:
-    """Each block's own scan, and its last row: the block's total."""
-    found = _scan(context, ufunc, x, axis, dtype)
-    return found, found[(*[slice(None)] * axis, slice(-1, None))].copy()
-
-
-@blockwise("scan_carries", _whole_rule)
-def _carries_p(
-    context: KernelContext, totals: Array, *, ufunc: np.ufunc, axis: int, dtype: Any
-) -> Any:
-    """What comes before each block. The first block's entry means nothing."""
-    return context.xp.roll(_scan(context, ufunc, totals, axis, dtype), 1, axis)
-
-
-def _in_blocks(x: ArraySpec, ufunc: np.ufunc, axis: int) -> bool:
-    return ufunc in ASSOCIATIVE and bool(splits_of(x)[axis].axes)
-
-
-def _scan_rule(x: Block, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Any:
-    if _in_blocks(x.spec, ufunc, axis):
-        return _blocks_p.rule(x, ufunc=ufunc, axis=axis, dtype=dtype)[0]
-    return _whole_p.rule(x, ufunc=ufunc, axis=axis, dtype=dtype)
-
-
-def _scan_kernel(x: Block, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Any:
-    """Only the blocks' totals move.
+def _plan(x: ArraySpec, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Plan:
+    """Of a split axis, only the blocks' totals move, unless the order of the work matters.
 
     A block's carry is bit for bit the last row before it, so sums of positive elements never fall.
     """
-    parameters = {"ufunc": ufunc, "axis": axis, "dtype": dtype}
-    if not _in_blocks(x.spec, ufunc, axis):
-        return _whole_p.run((x,), parameters)
-    found, totals = _blocks_p.run((x,), parameters)
-    carries = resharded(_carries_p.run((totals,), parameters), totals.spec.sharding)
+    check_on_device(x, ufunc, "accumulate")
+    dims, found = range(len(x.shape)), ufunc.accumulate(np.empty(0, x.dtype), 0, dtype).dtype
+    whole = Rule([dims], [dims], [found], whole=[axis], may_raise=ufunc is np.power)
 
-    def carry() -> None:
-        if found.local.size and found.frame.box[axis].start:
-            combine = getattr(x.place.buffers.xp, ufunc.__name__)
-            combine(carries.local, found.local, out=found.local)
+    def part(rule: Rule, operand: ArraySpec, kernel: Callable[..., Any]) -> Plan:
+        return blockwise_plan(partition("scan", rule, (operand,)), kernel)
 
-    guarded(x.place, False, carry)
-    return found
+    def scan(context: KernelContext, block: Array) -> Any:
+        return _scan(context, ufunc, block, axis, dtype)
+
+    def with_total(context: KernelContext, block: Array) -> tuple[Any, Any]:
+        return (rows := scan(context, block)), rows[(*[slice(None)] * axis, slice(-1, None))].copy()
+
+    if ufunc not in ASSOCIATIVE or not splits_of(x)[axis].axes:
+        return part(whole, x, scan)
+    own = part(Rule([dims], [dims, one_per_block(len(dims), (axis,))], [found] * 2), x, with_total)
+    result, totals = own.results
+    assert isinstance(totals, ArraySpec)
+    # What comes before each block. The first block's entry means nothing.
+    carries = part(whole, totals, lambda context, t: context.xp.roll(scan(context, t), 1, axis))
+
+    def prepare(place: Place) -> Routine:
+        scan_blocks, scan_totals = own.prepare(place), carries.prepare(place)
+        combine = getattr(place.buffers.xp, ufunc.__name__)
+
+        def run(operands: tuple[Any, ...]) -> Any:
+            block, ends = scan_blocks(operands)
+            carry = resharded(scan_totals((ends,)), totals.sharding).local
+            due = block.local.size and block.frame.box[axis].start
+            guarded(place, False, lambda: due and combine(carry, block.local, out=block.local))
+            return block
+
+        return run
+
+    return Plan(result, prepare, lambda: [*carries.steps, *moves(carries.result, totals)])
 
 
-def scan_steps(x: ArraySpec, *, ufunc: np.ufunc, axis: int, dtype: Any) -> list[Move | Reduce]:
-    def planned(part: Prepared, operand: ArraySpec) -> Any:
-        return part.plan(operand, ufunc=ufunc, axis=axis, dtype=dtype)
-
-    if not _in_blocks(x, ufunc, axis):
-        return list(planned(_whole_p, x).steps)
-    totals = planned(_blocks_p, x).result[1]
-    carries = planned(_carries_p, totals)
-    dealing = plan(totals.shape, totals.dtype, carries.result.sharding, totals.sharding)
-    return [*carries.steps, *dealing.steps]
-
-
-class _Scan(Primitive):
-    def run(self, operands: tuple[Any, ...], parameters: dict[str, Any]) -> Any:
-        """Without the rule, which would plan again what the steps have planned."""
-        return _scan_kernel(*operands, **parameters)
-
-
-scan_p = _Scan("scan", _scan_rule, lambda _, x, **given: _scan_kernel(x, **given))
+scan_p = Primitive("scan", _plan, writes=(), aliases=())
 
 
 def _segments_rule(x: ArraySpec, starts: Spec, *, ufunc: np.ufunc, axis: int, dtype: Any) -> Rule:
@@ -128,7 +84,7 @@ def _segments_rule(x: ArraySpec, starts: Spec, *, ufunc: np.ufunc, axis: int, dt
     return Rule([dims, ["segment"]], [result], [found.dtype], whole=["segment"], may_raise=True)
 
 
-@blockwise("reduce_segments", _segments_rule)
+@blockwise("reduce_segments", _segments_rule, writes=(), aliases=())
 def segments_p(
     context: KernelContext, x: Array, starts: Array, *, ufunc: np.ufunc, axis: int, dtype: Any
 ) -> Any:

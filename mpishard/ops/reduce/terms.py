@@ -15,27 +15,19 @@ from mpishard.executor.algorithms.choice import algorithm_for, all_terms_for
 from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.executor.runner import Task, observed
-from mpishard.graph.ir.graph import Instruction
 from mpishard.layout.blocks import Layout
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.failures import guarded
-from mpishard.ops.core.operands import Spec
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine, Spec, guarded, primitive
 from mpishard.planner.planning import plan
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import scratch_beside
 
 
 @dataclass(frozen=True)
-class CombinePlan:
+class Combination:
     terms: tuple[ArraySpec, ...]
     results: tuple[ArraySpec, ...]
-
-    @property
-    def result(self) -> ArraySpec | tuple[ArraySpec, ...]:
-        return self.results if len(self.results) > 1 else self.results[0]
 
     @cached_property
     def group(self) -> Hashable | None:
@@ -66,9 +58,6 @@ class CombinePlan:
         source = Layout(first.mesh, ((),), ((0, width),), ((0, 0),), first.partial)
         return [Reduce(source, source.complete(), source.complete(), np.dtype(np.uint8), None)]
 
-    def routine(self, place: Place) -> Routine:
-        return (_one_by_one if self.group is None else _in_one_message)(self, place)
-
     @cached_property
     def _reductions(self) -> list[Any]:
         return [
@@ -77,24 +66,28 @@ class CombinePlan:
         ]
 
 
-def _plan_combine(*terms: ArraySpec, shardings: tuple[Sharding, ...]) -> CombinePlan:
+def combination(*terms: Any, shardings: tuple[Sharding, ...]) -> Combination:
     results = (
         spec._replace(sharding=sharding._at(spec.sharding.mesh._place))
         for spec, sharding in zip(terms, shardings, strict=True)
     )
-    return CombinePlan(terms, tuple(results))
+    return Combination(terms, tuple(results))
 
 
-combine_p = Prepared("combine", _plan_combine)
+def _plan_combine(*terms: ArraySpec, shardings: tuple[Sharding, ...]) -> Plan:
+    work = combination(*terms, shardings=shardings)
+    return Plan(
+        work.results if len(terms) > 1 else work.results[0],
+        lambda place: (_one_by_one if work.group is None else _in_one_message)(work, place),
+        lambda: work.steps,
+    )
+
+
+combine_p = Primitive("combine", _plan_combine, writes=(), aliases=(), scope="rank")
 """The value of each partial operand, in its one of `shardings`: complete, and without a halo."""
 
 
-def plan_of(combine: Instruction) -> CombinePlan:
-    specs: list[Any] = [value.spec for value in combine.operands]
-    return _plan_combine(*specs, **combine.parameters)
-
-
-def _one_by_one(combining: CombinePlan, place: Place) -> Routine:
+def _one_by_one(combining: Combination, place: Place) -> Routine:
     algorithms = [algorithm_for(step, place.communicator, place.device) for step in combining.steps]
 
     def run(operands: tuple[Any, ...]) -> Any:
@@ -106,7 +99,7 @@ def _one_by_one(combining: CombinePlan, place: Place) -> Routine:
     return run
 
 
-def _in_one_message(combining: CombinePlan, place: Place) -> Routine:
+def _in_one_message(combining: Combination, place: Place) -> Routine:
     """Every member folds the same terms in the same order, so replicas are bit-identical."""
     algorithm = all_terms_for(combining.steps[0], place.communicator, place.device)
     starts, width = combining.slots
@@ -137,30 +130,13 @@ def _in_one_message(combining: CombinePlan, place: Place) -> Routine:
     return partial(observed, algorithm, run)
 
 
-@dataclass(frozen=True)
-class TermwisePlan:
-    result: ArraySpec
-    function: np.ufunc
-
-    @property
-    def steps(self) -> list[Reduce]:
-        return []
-
-    def routine(self, place: Place) -> Routine:
-        frame, function = Frame.of(self.result), self.function
-
-        def run(operands: tuple[Any, ...]) -> Block:
-            elements = [each.local if type(each) is Block else each for each in operands]
-            out = frame.allocate()
-            guarded(place, False, partial(function, *elements, out=out))
-            return frame.wrap(out)
-
-        return run
+def _like_terms(*specs: Spec, function: np.ufunc) -> ArraySpec:
+    return next(spec for spec in specs if isinstance(spec, ArraySpec))
 
 
-def _plan_termwise(*specs: Spec, function: np.ufunc) -> TermwisePlan:
-    return TermwisePlan(next(spec for spec in specs if isinstance(spec, ArraySpec)), function)
-
-
-termwise_p = Prepared("termwise", _plan_termwise)
-"""A ufunc of numbers and of partial arrays with one spec. Each rank applies it to its own terms."""
+@primitive("termwise", _like_terms, writes=(), aliases=(), scope="rank")
+def termwise_p(result: ArraySpec, *operands: Any, function: np.ufunc) -> Block:
+    """A ufunc of numbers and of partial arrays with one spec, applied to each rank's own terms."""
+    out, blocks = Block(result), [each.local if type(each) is Block else each for each in operands]
+    guarded(out.place, False, partial(function, *blocks, out=out.local))
+    return out

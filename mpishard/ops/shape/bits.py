@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
+from mpishard.ops.loops.scalar import composite
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule
 
@@ -22,11 +23,12 @@ def _bitcast_rule(x: Spec, *, dtype: np.dtype[Any]) -> Rule:
     return Rule([dims], [[*dims, "part"]], [dtype], whole=["part"], sizes=parts)
 
 
-@blockwise("bitcast", _bitcast_rule)
+@blockwise("bitcast", _bitcast_rule, writes=(), aliases=())
 def bitcast_p(context: KernelContext, x: Array, *, dtype: np.dtype[Any]) -> Any:
     return context.xp.ascontiguousarray(x).reshape(-1).view(dtype)
 
 
+@composite("reduced_precision")
 def reduced_precision(x: Array, *, exponent_bits: int, mantissa_bits: int) -> Any:
     """For `elementwise`. The narrow format has no subnormal numbers, unless its exponent is as wide."""
     info = np.finfo(x.dtype)

@@ -3,62 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Block, Frame, Plan, Primitive
 
 
-@dataclass(frozen=True)
-class LocalPlan:
-    """`kernel(frame, *elements)` gives a rank's block of the result, unless that is empty."""
+def _local(
+    x: ArraySpec, splits: tuple[Split, ...], kernel: Callable[..., Array], view: bool
+) -> Plan:
+    """`kernel(frame, *blocks)` gives a rank's block of the result, unless that is empty."""
 
-    result: ArraySpec
-    kernel: Callable[..., Array]
-    view: bool
+    def run(frame: Frame, operands: tuple[Any, ...]) -> Block:
+        found = (
+            frame.allocate() if 0 in frame.shape else kernel(frame, *(x.local for x in operands))
+        )
+        return frame.wrap(found, operands[0] if view else None)
 
-    def routine(self, place: Place) -> Routine:
-        frame = Frame.of(self.result)
-
-        def run(operands: tuple[Any, ...]) -> Block:
-            if 0 in frame.shape:
-                elements = frame.allocate()
-            else:
-                elements = self.kernel(frame, *(each.local for each in operands))
-            return frame.wrap(elements, operands[0] if self.view else None)
-
-        return run
+    result = assembled(x.sharding.mesh, splits, x.dtype)
+    return Plan(result, lambda _: partial(run, Frame.of(result)))
 
 
-def _plan_reshape(x: ArraySpec, *, splits: tuple[Split, ...], copy: bool | None) -> LocalPlan:
+def _plan_reshape(x: ArraySpec, *, splits: tuple[Split, ...], copy: bool | None) -> Plan:
     """With None, a view on each rank whose strides allow one. False promises that all do."""
-    return LocalPlan(_like(x, splits), _reshaped_copy if copy else _reshaped, view=not copy)
+    return _local(x, splits, _reshaped_copy if copy else _reshaped, view=not copy)
 
 
-def _plan_broadcast(x: ArraySpec, *, splits: tuple[Split, ...]) -> LocalPlan:
-    return LocalPlan(_like(x, splits), _broadcast, view=True)
+def _plan_broadcast(x: ArraySpec, *, splits: tuple[Split, ...]) -> Plan:
+    return _local(x, splits, _broadcast, view=True)
 
 
-def _plan_repeat(
-    x: ArraySpec, counts: ArraySpec, *, axis: int, splits: tuple[Split, ...]
-) -> LocalPlan:
+def _plan_repeat(x: ArraySpec, counts: ArraySpec, *, axis: int, splits: tuple[Split, ...]) -> Plan:
     """The counts are split as `axis` is."""
-    return LocalPlan(_like(x, splits), partial(_repeated, axis=axis), view=False)
+    return _local(x, splits, partial(_repeated, axis=axis), view=False)
 
 
-reshape_p = Prepared("reshape", _plan_reshape)
-broadcast_p = Prepared("broadcast", _plan_broadcast)
-repeat_p = Prepared("repeat", _plan_repeat)
-
-
-def _like(x: ArraySpec, splits: tuple[Split, ...]) -> ArraySpec:
-    return assembled(x.sharding.mesh, splits, x.dtype)
+reshape_p = Primitive(
+    "reshape",
+    _plan_reshape,
+    writes=(),
+    aliases=lambda given: () if given["copy"] else (0,),
+    view=lambda given: given["copy"] is False,
+)
+broadcast_p = Primitive(
+    "broadcast", _plan_broadcast, writes=(), aliases=(0,), view=True, any_strides=True
+)
+repeat_p = Primitive("repeat", _plan_repeat, writes=(), aliases=())
 
 
 def _reshaped(frame: Frame, x: Array) -> Array:

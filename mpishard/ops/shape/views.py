@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,42 +10,33 @@ from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.slicing import BasicIndex, local_index, sliced
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.core import Frame, Plan, Primitive, Routine
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Derived, Offsets, Rule
 
 
-@dataclass(frozen=True)
-class SlicePlan:
-    x: ArraySpec
-    index: BasicIndex
+def _plan_slice(x: ArraySpec, *, index: BasicIndex) -> Plan:
+    def prepare(place: Place) -> Routine:
+        frame = Frame.of(result)
+        if place.rank not in frame.layout.blocks:
+            return lambda operands: frame.wrap(frame.allocate(), operands[0])
+        own = local_index(index, x.layout.box(place.rank), frame.box)
+        return lambda operands: frame.wrap(operands[0].local[own], operands[0])
 
-    @property
-    def result(self) -> ArraySpec:
-        return sliced(self.x, self.index)
-
-    def routine(self, place: Place) -> Routine:
-        frame = Frame.of(self.result)
-        inside = place.rank in frame.layout.blocks
-        index = local_index(self.index, self.x.layout.box(place.rank), frame.box)
-
-        def run(operands: tuple[Any, ...]) -> Block:
-            (x,) = operands
-            elements = x.local[index] if inside else place.buffers.empty(frame.shape, self.x.dtype)
-            return frame.wrap(elements, x)
-
-        return run
+    result = sliced(x, index)
+    return Plan(result, prepare)
 
 
-slice_p = Prepared("slice", SlicePlan)
+slice_p = Primitive(
+    "slice", _plan_slice, writes=(), aliases=(0,), view=True, any_strides=True, alone=True
+)
 
 
 def _transpose_rule(x: ArraySpec, *, axes: tuple[int, ...]) -> Rule:
     return Rule([range(len(axes))], [axes], [x.dtype])
 
 
-@blockwise("transpose", _transpose_rule, view=True)
+@blockwise("transpose", _transpose_rule, writes=(), aliases=(0,), view=True, any_strides=True)
 def transpose_p(context: KernelContext, x: Array, *, axes: tuple[int, ...]) -> Array:
     return x.transpose(axes)
 
@@ -56,7 +46,7 @@ def _complex_part_rule(x: ArraySpec, *, part: str) -> Rule:
     return Rule([dims], [dims], [np.empty(0, x.dtype).real.dtype])
 
 
-@blockwise("complex_part", _complex_part_rule, view=True)
+@blockwise("complex_part", _complex_part_rule, writes=(), aliases=(0,), view=True)
 def complex_part_p(context: KernelContext, x: Array, *, part: str) -> Array:
     return x.real if part == "real" else x.imag
 
@@ -71,6 +61,6 @@ def _reinterpret_rule(x: ArraySpec, *, dtype: np.dtype[Any]) -> Rule:
     return Rule([dims], [[*dims[:-1], *(Derived(last, scaled) for last in dims[-1:])]], [dtype])
 
 
-@blockwise("reinterpret", _reinterpret_rule, view=True)
+@blockwise("reinterpret", _reinterpret_rule, writes=(), aliases=(0,), view=True)
 def reinterpret_p(context: KernelContext, x: Array, *, dtype: np.dtype[Any]) -> Array:
     return x.view(dtype)

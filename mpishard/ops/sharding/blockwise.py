@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
 from mpishard.executor.algorithms.choice import algorithm_for
-from mpishard.executor.context import Place, place_of
+from mpishard.executor.context import place_of
 from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.executor.runner import Task
 from mpishard.layout.box import Box
 from mpishard.layout.reductions import identity
-from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block, Frame
-from mpishard.ops.core.failures import guarded
-from mpishard.ops.core.operands import Spec
-from mpishard.ops.core.primitive import Prepared, Routine
+from mpishard.ops.comm.movement import reshard_p
+from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine, Spec, check_complete, guarded
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition, partition
 from mpishard.ops.sharding.rule import Label, Rule
-from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Move
 
 
 class KernelContext(NamedTuple):
@@ -45,51 +40,74 @@ class KernelContext(NamedTuple):
 
 
 def blockwise(
-    name: str, describe: Callable[..., Rule], *, view: bool = False
-) -> Callable[[Callable[..., Any]], Prepared]:
-    """Registers `kernel(site, *blocks, **parameters)`, with the rule `describe(*specs, **parameters)`.
+    name: str,
+    rule: Callable[..., Rule],
+    *,
+    writes: tuple[()] | tuple[int],
+    aliases: tuple[()] | tuple[int],
+    **traits: Any,
+) -> Callable[[Callable[..., Any]], Primitive]:
+    """Makes a primitive of `kernel(context, *blocks, **parameters)`, which works on plain arrays.
 
     The kernel returns its block of each result, in any shape of the right size. It is not called
     where all of those are empty, or where another rank has all elements of a reduced label.
-    With `view`, the kernel returns a view of its only operand, which stays where it is.
+    The work follows the layout of an operand that it writes in place, or returns a view of.
     A call with `pending=True` leaves out the reduction among ranks, and gives partial results.
     """
+    (written,), (viewed,) = writes or [None], aliases or [None]
 
-    def register(kernel: Callable[..., Any]) -> Prepared:
-        def plan(*specs: Spec, pending: bool = False, **parameters: Any) -> BlockwisePlan:
-            divided = partition(name, describe(*specs, **parameters), specs, 0 if view else None)
-            divided = replace(divided, pending=pending)
-            return BlockwisePlan(divided, partial(kernel, **parameters), view)
+    def define(kernel: Callable[..., Any]) -> Primitive:
+        def planner(*specs: Spec, pending: bool = False, **parameters: Any) -> Plan:
+            lead = viewed if written is None else written
+            divided = replace(
+                partition(name, rule(*specs, **parameters), specs, lead), pending=pending
+            )
+            return blockwise_plan(divided, partial(kernel, **parameters), written, viewed)
 
-        return Prepared(name, plan)
+        return Primitive(name, planner, writes=writes, aliases=aliases, kernel=kernel, **traits)
 
-    return register
+    return define
 
 
-@dataclass(frozen=True)
-class BlockwisePlan:
-    partition: Partition
-    kernel: Callable[..., Any]
-    view: bool
+def blockwise_plan(
+    divided: Partition,
+    kernel: Callable[..., Any],
+    written: int | None = None,
+    viewed: int | None = None,
+) -> Plan:
+    specs = tuple(map(divided.result, range(len(divided.rule.results))))
+    back = None if written is None else _way_back(divided, written)
+    return Plan(
+        specs[0] if len(specs) == 1 else specs or None,
+        lambda _: _Routine(divided, kernel, written, viewed, back).fastest(),
+        lambda: [*divided.steps, *(back.steps if back else ())],
+        divided.rule.may_raise,
+        divided,
+    )
 
-    @property
-    def result(self) -> ArraySpec | tuple[ArraySpec, ...]:
-        specs = tuple(map(self.partition.result, range(len(self.partition.rule.results))))
-        return specs if len(specs) > 1 else specs[0]
 
-    @property
-    def steps(self) -> list[Move | Reduce]:
-        return self.partition.steps
-
-    def routine(self, place: Place) -> Routine:
-        return _Routine(self, place_of(self.partition.mesh)).fastest()
+def _way_back(divided: Partition, written: int) -> Plan | None:
+    """For an operand that has to move to be written, since the rule wants a split label whole."""
+    spec: Any = divided.operands[written]
+    check_complete(spec)
+    if (there := divided.wanted(written)).layout.same_as(spec.layout.without_halo()):
+        return None
+    return reshard_p.planner(there, spec, sharding=spec.sharding, max_scratch=None)
 
 
 class _Routine:
-    def __init__(self, plan: BlockwisePlan, place: Place) -> None:
-        divided, numbers = plan.partition, range(len(plan.partition.rule.results))
-        self._kernel, self._view, self._rule = plan.kernel, plan.view, divided.rule
-        self._place, buffers = place, place.buffers
+    def __init__(
+        self,
+        divided: Partition,
+        kernel: Callable[..., Any],
+        written: int | None,
+        viewed: int | None,
+        back: Plan | None,
+    ) -> None:
+        place, numbers = place_of(divided.mesh), range(len(divided.rule.results))
+        self._kernel, self._written, self._viewed = kernel, written, viewed
+        self._divided, self._place, buffers = divided, place, place.buffers
+        self._back = back.prepare(place) if back else None
         self._fetches = [Fetch(divided, n, place) for n in range(len(divided.operands))]
         self._results = [divided.result(n) for n in numbers]
         self._frames = [Frame.of(replace(divided, scattered={}).result(n)) for n in numbers]
@@ -102,44 +120,61 @@ class _Routine:
         sizes = {label: split.length for label, split in divided.splits.items()}
         boxes = [fetch.box for fetch in self._fetches]
         self._context = KernelContext(buffers.xp, buffers, elements, sizes, boxes, self._frames)
-        self._idle = not any(prod(frame.shape) for frame in self._frames) or (
+        outputs = self._frames + ([] if written is None else [Frame.of(divided.wanted(written))])
+        self._idle = not any(prod(frame.shape) for frame in outputs) or (
             divided.rule.reduction is not None and _leaves_to_others(divided, elements)
         )
 
     def fastest(self) -> Routine:
-        if not self._view or self._idle or not self._fetches[0].in_place:
+        if self._viewed is None or self._idle or [f.in_place for f in self._fetches] != [True]:
             return self.run
         wrap, kernel, context = self._frames[0].wrap, self._kernel, self._context
         return lambda operands: wrap(kernel(context, operands[0].local), operands[0])
 
     def run(self, operands: tuple[Any, ...]) -> Any:
         blocks = [fetch(operand) for fetch, operand in zip(self._fetches, operands)]
-        terms = guarded(self._place, self._rule.may_raise, partial(self._compute, blocks))
+        if (written := self._written) is not None:
+            operands[written].before_write()
+            blocks = [
+                x if n == written else self._apart(x, blocks[written]) for n, x in enumerate(blocks)
+            ]
+        terms = guarded(self._place, self._divided.rule.may_raise, partial(self._compute, blocks))
+        if self._back and written is not None:
+            self._back((Block(self._divided.wanted(written), blocks[written]), operands[written]))
+        viewed = None if self._viewed is None else operands[self._viewed]
         del blocks
         results = []
         for spec, frame, reduction, term in zip(
             self._results, self._frames, self._reductions, terms
         ):
             if reduction is None:
-                results.append(frame.wrap(term, operands[0] if self._view else None))
+                results.append(frame.wrap(term, viewed))
             else:
                 results.append(Block(spec))
                 Task(reduction, self._place.buffers, term, results[-1].local).run()
-        return tuple(results) if len(results) > 1 else results[0]
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def _compute(self, blocks: list[Any]) -> list[Array]:
         if self._idle:
             return [self._neutral(number) for number in range(len(self._frames))]
         found = self._kernel(self._context, *blocks)
-        if self._view:
+        if self._viewed is not None:
             return [found]
-        terms = found if len(self._frames) > 1 else [found]
+        terms = [found] if len(self._frames) == 1 else found or ()
         return [frame.own(term, blocks) for frame, term in zip(self._frames, terms, strict=True)]
+
+    def _apart(self, block: Any, written: Array) -> Any:
+        """As in NumPy, an input is read before anything is written."""
+        buffers = self._place.buffers
+        shares = isinstance(block, buffers.xp.ndarray) and buffers.overlap(block, written)
+        return block.copy() if shares else block
 
     def _neutral(self, number: int) -> Array:
         term = self._context.empty(number)
-        if term.size and self._rule.reduction:
-            term[...] = self._place.buffers.adopt(identity(self._rule.reduction, term.dtype))
+        if term.size and self._divided.rule.reduction:
+            term[...] = self._place.buffers.adopt(
+                identity(self._divided.rule.reduction, term.dtype)
+            )
         return term
 
 

@@ -73,6 +73,8 @@ class Fetch:
 
     def patches(self, operand: Any) -> list[Array]:
         """The box in pieces, so that a shifted operand costs only the strips that it lacks."""
+        if self.in_place:
+            return [operand.local if self._sharded else operand]
         if self._kept is None:
             return [self(operand)]
         source = self._buffers.adopt(operand.local)

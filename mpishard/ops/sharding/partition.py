@@ -13,7 +13,8 @@ from mpishard.layout.growing import LARGE_RESULT, evened
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.layout.splits import Split, assembled, everybody, splits_of
-from mpishard.ops.core.operands import Spec, bytes_of, sharded_among
+from mpishard.ops.core import Spec
+from mpishard.ops.core.operands import bytes_of, sharded_among
 from mpishard.ops.sharding.rule import Derived, Dims, Label, Rule, Window, label_of
 from mpishard.planner.cost import Network, cost_of
 from mpishard.planner.planning import plan, window_step
@@ -98,8 +99,10 @@ class Partition:
 
     def elements(self, rank: int) -> dict[Label, range]:
         """A rank's share of each label."""
-        space = assembled(self.mesh, list(self.splits.values()), checked_dtype(bool))
-        return dict(zip(self.splits, space.layout.box(rank)))
+        return {
+            label: assembled(self.mesh, [split], checked_dtype(bool)).layout.box(rank)[0]
+            for label, split in self.splits.items()
+        }
 
     @property
     def fetches(self) -> list[Move | Reduce]:

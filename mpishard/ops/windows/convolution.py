@@ -11,7 +11,8 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, index_of, relative, shape_of, size_of, stretch
-from mpishard.ops.core.operands import Spec, sample
+from mpishard.ops.core import Spec, sample
+from mpishard.ops.core.primitive import record
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Derived, Dims, Offsets, Rule, Window
 from mpishard.ops.windows.sliding import Sliding, spread
@@ -30,7 +31,7 @@ def _convolve_rule(a: Spec, v: Spec, *, start: int, stop: int) -> Rule:
     return Rule([[window], [None]], ["i"], [dtype], sizes={"i": stop - start})
 
 
-@blockwise("convolve", _convolve_rule)
+@blockwise("convolve", _convolve_rule, writes=(), aliases=())
 def convolve_p(context: KernelContext, a: Array, v: Array, *, start: int, stop: int) -> Any:
     """`numpy.convolve(a, v)[start:stop]`."""
     count = len(context.elements["i"])
@@ -41,6 +42,7 @@ def convolve_p(context: KernelContext, a: Array, v: Array, *, start: int, stop: 
     return context.xp.convolve(a, v, "full")[first : first + count]
 
 
+@record
 class Convolution(NamedTuple):
     """Each order names an array's dimensions: batch or output feature, feature, then space."""
 
@@ -74,7 +76,7 @@ def _general_rule(lhs: Spec, rhs: Spec, *, how: Convolution, dtype: np.dtype[Any
     return Rule(operands, [_placed(result, how.out_order)], [dtype], "sum", tuple(whole), sizes)
 
 
-@blockwise("conv_general_dilated", _general_rule)
+@blockwise("conv_general_dilated", _general_rule, writes=(), aliases=())
 def conv_general_dilated_p(
     context: KernelContext, lhs: Array, rhs: Array, *, how: Convolution, dtype: np.dtype[Any]
 ) -> Array:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, Index
+from mpishard.ops.core.primitive import record
 from mpishard.ops.sharding.rule import Label, Window
 
 
+@record
 class Sliding(NamedTuple):
     """The operand's elements are set `spacing` apart and padded; the window's taps are `dilation` apart."""
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, shape_of, shifted
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Dims, Rule
 from mpishard.ops.windows.sliding import Sliding, spread, taps
@@ -46,7 +46,7 @@ def _view_rule(x: Spec, *, lengths: tuple[int, ...], axes: tuple[int, ...]) -> R
     return Rule([windows], [range(len(shape))], [x.dtype], sizes=dict(enumerate(shape)))
 
 
-@blockwise("sliding_window_view", _view_rule, view=True)
+@blockwise("sliding_window_view", _view_rule, writes=(), aliases=(0,))
 def sliding_window_view_p(
     context: KernelContext, x: Array, *, lengths: tuple[int, ...], axes: tuple[int, ...]
 ) -> Any:
@@ -58,7 +58,7 @@ def _pad_rule(x: Spec, value: Spec, *, slidings: Slidings) -> Rule:
     return _windowed(x, slidings, x.dtype, ())
 
 
-@blockwise("dilate_and_pad", _pad_rule)
+@blockwise("dilate_and_pad", _pad_rule, writes=(), aliases=())
 def dilate_and_pad_p(context: KernelContext, x: Array, value: Any, *, slidings: Slidings) -> Array:
     padded = _filled(context, value)
     positions = (
@@ -72,7 +72,7 @@ def _reduce_rule(x: Spec, initial: Spec, *, function: np.ufunc, slidings: Slidin
     return _windowed(x, slidings, x.dtype, ())
 
 
-@blockwise("reduce_window", _reduce_rule)
+@blockwise("reduce_window", _reduce_rule, writes=(), aliases=())
 def reduce_window_p(
     context: KernelContext, x: Array, initial: Any, *, function: np.ufunc, slidings: Slidings
 ) -> Array:
@@ -106,7 +106,7 @@ def _select_rule(x: Spec, *, function: np.ufunc, slidings: Slidings) -> Rule:
     return _windowed(x, slidings, np.min_scalar_type(-tap_count))
 
 
-@blockwise("select_in_window", _select_rule)
+@blockwise("select_in_window", _select_rule, writes=(), aliases=())
 def select_in_window_p(
     context: KernelContext, x: Array, *, function: np.ufunc, slidings: Slidings
 ) -> Array:
@@ -130,7 +130,7 @@ def _scatter_rule(
     return Rule([dims, readers, readers, ()], [dims], [source.dtype])
 
 
-@blockwise("scatter_to_chosen", _scatter_rule)
+@blockwise("scatter_to_chosen", _scatter_rule, writes=(), aliases=())
 def scatter_to_chosen_p(
     context: KernelContext,
     x: Array,

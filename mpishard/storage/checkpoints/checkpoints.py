@@ -11,14 +11,14 @@ import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.creation import shard
-from mpishard.arrays.core.staging import refuse_under_jit
 from mpishard.errors import whole_number
 from mpishard.executor.client import client
 from mpishard.executor.context import current, place_of, placed
 from mpishard.launch import signals
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding, default_sharding
-from mpishard.ops.core.bind import bind
+from mpishard.ops.core import bind
+from mpishard.ops.core.stack import require_values
 from mpishard.storage.checkpoints import primitives
 from mpishard.storage.checkpoints.decoding import Decoder, leaves, on_host
 from mpishard.storage.checkpoints.encoding import Encoded
@@ -138,6 +138,4 @@ class Checkpoints:
 
 
 def _refuse_under_jit() -> None:
-    refuse_under_jit(
-        "Checkpoints cannot be used", "Use them between calls of the compiled function."
-    )
+    require_values("Checkpoints cannot be used", "Use them between calls of the compiled function.")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from base64 import b64decode
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+import mpishard.codec as codec
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.creation import shard
 from mpishard.arrays.random.generator import Generator
@@ -17,7 +17,6 @@ from mpishard.executor.context import place_of, placed
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding, default_sharding
 from mpishard.layout.splits import everybody
-from mpishard.planner.serial import read_dtype
 from mpishard.storage.checkpoints.encoding import BIT_GENERATORS
 from mpishard.storage.checkpoints.folder import array_path
 from mpishard.storage.files import load
@@ -84,7 +83,7 @@ class Decoder:
         }
 
     def _array(self, tag: str, fields: dict[str, Any], wish: Any, shared: Sharding | None) -> Any:
-        shape, dtype = tuple(fields["shape"]), read_dtype(fields["dtype"])
+        shape = tuple(fields["shape"])
         if wish is None and tag == "sharded":
             wish = shared or default_sharding(self._mesh, shape)
         if wish is not None:
@@ -93,7 +92,7 @@ class Decoder:
             return self._sharded(fields, Sharding(everybody(self._gpus))).local
         if "file" in fields:
             return self._sharded(fields, default_sharding(on_host(self._mesh), shape)).gather()
-        elements = np.ndarray(shape, dtype, bytearray(b64decode(fields["base64"])))
+        elements = codec.read_array(fields)
         return elements[()] if tag == "scalar" else elements
 
     def _sharded(self, fields: dict[str, Any], sharding: Sharding) -> ShardedArray:
@@ -103,21 +102,13 @@ class Decoder:
 
     def _leaf(self, node: dict[str, Any]) -> Any:
         match list(node.items()):
-            case [("int", str(text))]:
-                return int(text, 16)
-            case [("float", str(text))]:
-                return float(text)
-            case [("complex", [real, imaginary])]:
-                return complex(self.value(real), self.value(imaginary))
-            case [("bytes", str(text))]:
-                return b64decode(text)
             case [("mpishard_generator", state)]:
                 generator = Generator(0)
                 generator.state = self.value(state)
                 return generator
             case [("numpy_generator", fields)]:
                 return _numpy_generator(**self.value(fields))
-        raise ValueError(f"the manifest of {self._save!r} holds {node!r:.100}, which is no value.")
+        return codec.read_leaf(node)
 
 
 def on_host(mesh: Mesh) -> Mesh:

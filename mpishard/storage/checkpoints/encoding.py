@@ -1,21 +1,15 @@
-"""Nested state as JSON, with its larger arrays set aside.
-
-None, bools, strings and ordinary numbers stand for themselves, and a list for a list. Anything else
-is an object with one field, whose name says what it is.
-"""
+"""Nested state as JSON, with its larger arrays set aside. Leaves are as `codec` spells them."""
 
 from __future__ import annotations
 
-from base64 import b64encode
 from collections import OrderedDict
 from hashlib import sha256
-from math import isfinite
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import dtype_to_descr
 from numpy.typing import NDArray
 
+import mpishard.codec as codec
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.random.generator import Generator
 from mpishard.executor.memory.buffers import to_host
@@ -26,7 +20,6 @@ MAX_INLINE_BYTES = 4096
 BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
-_LARGEST_EXACT = 2**53  # Other readers of JSON round what is larger.
 _EXTENDED_BYTES = 10  # Of x86's long double. The rest is padding.
 
 
@@ -81,7 +74,7 @@ class Encoded:
         if hasattr(kind, "__cuda_array_interface__"):
             return self._array("cupy", to_host(value), where)
         if value is None or kind in (bool, int, float, complex, str, bytes):
-            node = _simple(value)
+            node = codec.leaf(value)
             self.facts.append((where, repr(node if kind is int else value)))
             return node
         return self._refuse(
@@ -99,15 +92,13 @@ class Encoded:
                 f"its elements, of dtype {dtype}, are pointers to objects.\n"
                 "Convert it to a dtype of fixed size, as in a.astype('U20'), or to a list.",
             )
-        try:
-            descr = dtype_to_descr(dtype) if dtype.names else dtype.str
-        except ValueError:
+        fields = codec.array_fields(array.shape, dtype)
+        if isinstance(fields["dtype"], dict):  # No .npy file could hold it.
             return self._refuse(
                 where,
                 f"the fields of its dtype {dtype} overlap or are out of order.\n"
                 "Pass it through numpy.lib.recfunctions.repack_fields.",
             )
-        fields = {"shape": list(map(int, array.shape)), "dtype": descr}
         if not isinstance(array, ShardedArray):
             data = _bytes_of(array)
             shown = (
@@ -115,25 +106,12 @@ class Encoded:
             )
             self.facts.append((where, f"{shown} with checksum {sha256(data).hexdigest()[:32]}"))
             if tag == "scalar" or len(data) <= MAX_INLINE_BYTES:
-                return {tag: fields | {"base64": b64encode(data).decode()}}
+                return {tag: codec.array_fields(array.shape, dtype, data)}
         self.arrays.append(array)
         return {tag: fields | {"file": len(self.arrays) - 1}}
 
     def _refuse(self, where: str, reason: str) -> Any:
         self.refusal = self.refusal or f"cannot save {where}: {reason}"
-
-
-def _simple(value: Any) -> Any:
-    kind = type(value)
-    if kind is int and abs(value) > _LARGEST_EXACT:
-        return {"int": hex(value)}
-    if kind is float and not isfinite(value):
-        return {"float": repr(value)}
-    if kind is complex:
-        return {"complex": [_simple(value.real), _simple(value.imag)]}
-    if kind is bytes:
-        return {"bytes": b64encode(value).decode()}
-    return value
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:

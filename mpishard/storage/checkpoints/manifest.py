@@ -13,10 +13,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from mpishard.codec import Format
 from mpishard.executor.communicator import Communicator
 from mpishard.storage.checkpoints.folder import array_path
 
-FORMAT, VERSION = "mpishard checkpoint", 1
+FORMAT = Format("mpishard checkpoint", 1)
 MAX_MANIFEST_BYTES = 256 << 20
 PIECE_BYTES = 16 << 20
 _READ_BYTES = 1 << 20
@@ -29,22 +30,17 @@ def seal(save: Path, step: int, state: Any, arrays: int, communicator: Communica
     )
     sums = _checksums(save, sizes, communicator)
     files = [{"bytes": size, "crc32": each} for size, each in zip(sizes, sums)]
-    fields = {"format": FORMAT, "version": VERSION, "step": step, "files": files, "state": state}
+    fields = FORMAT.header | {"step": step, "files": files, "state": state}
     communicator.on_first_rank(lambda: _write(save, fields))
 
 
 def verified(save: Path, step: int, communicator: Communicator) -> dict[str, Any]:
-    """The manifest, if all of the save is as it was written. Else OSError or ValueError.
-
-    Another version's manifest is returned with its files unchecked.
-    """
+    """The manifest, if all of the save is as it was written. Else OSError or ValueError."""
     fields = communicator.on_first_rank(lambda: _read(save, step))
-    if fields["version"] == VERSION:
-        files = fields["files"]
-        sums = _checksums(save, [file["bytes"] for file in files], communicator)
-        for number, (file, found) in enumerate(zip(files, sums)):
-            if found != file["crc32"]:
-                raise ValueError(f"{array_path(save, number)!r} does not match its checksum")
+    sums = _checksums(save, [file["bytes"] for file in fields["files"]], communicator)
+    for number, (file, found) in enumerate(zip(fields["files"], sums)):
+        if found != file["crc32"]:
+            raise ValueError(f"{array_path(save, number)!r} does not match its checksum")
     return fields
 
 
@@ -71,11 +67,8 @@ def _read(save: Path, step: int) -> dict[str, Any]:
     with open(save / "manifest.sha256", "rb") as file:
         if file.read(len(line) + 1) != line:
             raise ValueError(f"{str(path)!r} does not match its checksum in manifest.sha256")
-    fields: dict[str, Any] = json.loads(text)
-    match fields:
-        case {"version": int(version)} if version != VERSION:
-            return fields
-        case {"version": int(), "step": saved, "files": list(files), "state": _} if saved == step:
+    match fields := FORMAT.checked(json.loads(text)):
+        case {"step": saved, "files": list(files), "state": _} if saved == step:
             for number, entry in enumerate(files):
                 _check_size(array_path(save, number), entry["bytes"])
             return fields

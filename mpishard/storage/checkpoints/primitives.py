@@ -11,12 +11,14 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from mpishard.codec import NewerVersion
 from mpishard.errors import MismatchError, listing, who_has_what
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import place_of
 from mpishard.launch import signals
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.core.bind import Primitive, primitive
+from mpishard.ops.core import Primitive, primitive
+from mpishard.ops.core.primitive import no_result
 from mpishard.storage.checkpoints import folder, manifest
 
 Facts = tuple[tuple[str, str], ...]
@@ -24,7 +26,7 @@ _SHOWN = 200
 
 
 def _effect(name: str) -> Callable[[Callable[..., Any]], Primitive]:
-    return primitive(f"checkpoint_{name}", lambda **parameters: None)
+    return primitive(f"checkpoint_{name}", no_result, writes=(), aliases=(), effects=True)
 
 
 def _communicator(ranks: Sharding) -> Communicator:
@@ -114,14 +116,11 @@ def find_p(result: None, *, ranks: Sharding, path: str, step: int | None) -> dic
             fields = manifest.verified(Path(save), number, communicator)
         except PermissionError:  # The save may well be whole, and going back would lose its work.
             raise
-        except (OSError, ValueError) as error:
+        except NewerVersion as error:
+            raise ValueError(f"cannot restore {save!r}: {error}.") from None
+        except (OSError, KeyError, ValueError) as error:
             damaged.append((save, f"step {number} is damaged: {error}"))
             continue
-        if fields["version"] != manifest.VERSION:
-            raise ValueError(
-                f"cannot restore {save!r}: its format has version {fields['version']}, and this "
-                f"mpishard reads version {manifest.VERSION}.\nUse the mpishard that saved it."
-            )
         return {"damaged": damaged, "save": save, "step": number, "state": fields["state"]}
     return {"damaged": damaged}
 

@@ -17,7 +17,7 @@ from mpishard.arrays.core.aliases import c_strides
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, Shape, shape_of
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block
 from mpishard.planner.printing import array_text
 from mpishard.storage.formats.interface import Draft, Entry, Raw, Target, Write, through_first_rank
 from mpishard.storage.formats.raw import read_elements, write_elements

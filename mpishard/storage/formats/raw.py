@@ -22,12 +22,7 @@ from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array, Buffers, Patchwork, to_host
 from mpishard.executor.runner import Task
 from mpishard.layout.blocks import Layout
-from mpishard.layout.box import (
-    Box,
-    Shape,
-    index_of,
-    whole,
-)
+from mpishard.layout.box import Box, Shape, index_of, whole
 from mpishard.planner.stripes import Restripe, first_element, stripes_of
 
 _STRIPE_BYTES = 4 << 20

@@ -12,7 +12,7 @@ from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.memory.buffers import Array, Patchwork, to_host
 from mpishard.executor.runner import Task
 from mpishard.layout.box import Box, shape_of
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block
 from mpishard.planner.stripes import Reslab
 from mpishard.storage.formats.interface import Entry, Target
 from mpishard.storage.formats.reading import Source, opened

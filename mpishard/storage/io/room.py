@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mpishard.executor.context import place_of
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.block import Block
+from mpishard.ops.core import Block
 from mpishard.planner.printing import array_text
 from mpishard.planner.units import size_text
 from mpishard.storage.formats.interface import Entry, reported

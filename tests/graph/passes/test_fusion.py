@@ -6,7 +6,6 @@ from support import draw
 from support.differential import assert_matches, peak
 
 import mpishard as ms
-from mpishard.graph.ir.traffic import steps_of
 from mpishard.ops.loops import halo, lagging
 from mpishard.ops.loops.codegen.compiled import CompiledKernel
 
@@ -103,7 +102,7 @@ def loops_and_steps(function, *arrays):
     instructions = ms.jit(function).lower(*arrays)._graph.instructions
     loops = [each for each in instructions if each.primitive.name == "fused"]
     large = [each for each in loops if np.prod(each.parameters["space"].shape) > max(SHAPE)]
-    return large, [step.op for each in instructions for step in steps_of(each)]
+    return large, [step.op for each in instructions for step in each.plan.steps]
 
 
 def two_fields(u, v):

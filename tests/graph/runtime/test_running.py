@@ -11,7 +11,7 @@ import mpishard as ms
 from mpishard.executor import communicator
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.runtime.executable import Executable
-from mpishard.ops.core.operands import spec_of
+from mpishard.ops.core import spec_of
 from mpishard.ops.creation.basic import from_local_p
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
 

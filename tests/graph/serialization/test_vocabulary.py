@@ -1,4 +1,4 @@
-"""What the surface can pass through the door has a name, for saved programs and for the service.
+"""What the surface can pass to a primitive has a name, for saved programs and for the service.
 
 tests/arrays/conftest.py checks the same of every call that the surface's tests make.
 """
@@ -15,8 +15,8 @@ from support.differential import assert_matches
 import mpishard as ms
 from mpishard import arrays, graph, ops, storage
 from mpishard.arrays.core.elementwise import elementwise, update
-from mpishard.graph.serialization import vocabulary
-from mpishard.ops.core.bind import Primitive
+from mpishard.ops.core import Primitive
+from mpishard.ops.loops.scalar import FUNCTIONS, NUMPY_OPTIONS, scalar_op
 
 LEFT_OUT = {
     "calls a Python function": "callback shard_map",
@@ -26,21 +26,22 @@ LEFT_OUT = {
     "needs a generator": "draw entropy seek_generator tell_generator",
     "is refused or replaced while jit traces": "gather item mask_offsets start_halo",
     "is made by a pass, after a program is saved": "combine fused termwise",
-    "is run by the kernel of scan, not bound": "scan_blocks scan_carries scan_whole_axis",
 }
 
 
 def modules(package):
     found = walk_packages(package.__path__, f"{package.__name__}.")
     # The kernels' back ends need Numba or a GPU, and define no primitive.
-    return [import_module(each.name) for each in found if ".kernels" not in each.name]
+    return [import_module(each.name) for each in found if ".codegen" not in each.name]
 
 
 def test_every_primitive_can_be_saved_or_has_a_reason_not_to():
     floors = [module for floor in (ops, arrays, graph, storage) for module in modules(floor)]
     members = [each for module in floors for each in vars(module).values()]
-    ours = {each.name for each in members if isinstance(each, Primitive)}
-    assert ours ^ vocabulary.PRIMITIVES == set(" ".join(LEFT_OUT.values()).split())
+    left_out = {
+        each.name for each in members if isinstance(each, Primitive) and each.scope != "program"
+    }
+    assert left_out == set(" ".join(LEFT_OUT.values()).split())
 
 
 def element_calls():
@@ -64,8 +65,12 @@ def test_every_function_and_option_that_the_surface_spells_out_has_a_name():
                 found = vars(module)[first]
                 functions.add(getattr(found, *attributes) if attributes else found)
     assert len(functions) > 30
-    assert not functions - set(vocabulary.FUNCTIONS.values())
-    assert not options - {None, "where"} - vocabulary.OPTIONS
+    assert not functions - set(FUNCTIONS.values())
+    assert (
+        not options
+        - {None, "where"}
+        - NUMPY_OPTIONS.union(*(scalar_op(f).options for f in functions))
+    )
 
 
 @pytest.mark.spmd(2, algorithms=[""], real=False)

@@ -3,11 +3,11 @@ from xml.etree import ElementTree
 import pytest
 
 import mpishard as ms
-from mpishard.layout.pictures.html import html
 from mpishard.layout.pictures.picture import drawn_dims, edges, label_lines, picture_of
 
 MESH = ms.Mesh((2, 4), ("x", "y"))
 SVG = "{http://www.w3.org/2000/svg}"
+html = ms.Sharding._repr_html_
 
 
 def picture(shape, *axes, mesh=MESH, **options):
@@ -88,7 +88,7 @@ def test_a_sharding_alone_gets_a_shape_that_fits(sharding, shape):
 
 def test_axis_names_stay_text():
     name = "<b>&</b>"
-    page = ElementTree.fromstring(html(ms.Sharding(ms.Mesh((2, 2), (name, "y")), "y"), 4))
+    page = ElementTree.fromstring(html(ms.Sharding(ms.Mesh((2, 2), (name, "y")), "y"), (4,)))
     assert f"replicated over {name}" in "".join(page.itertext())
     assert not list(page.iter("b"))
 

@@ -1,8 +1,9 @@
-"""Each primitive writes, aliases and returns just what `effects` and its rule say.
+"""Each primitive writes, aliases and returns just what it says of itself.
 
 The passes trust those. So a new primitive fails here until a call below makes it run.
 """
 
+import copy
 import signal
 
 import numpy as np
@@ -14,16 +15,19 @@ from support.differential import assert_matches
 import mpishard as ms
 from mpishard import lax
 from mpishard.arrays.numpy import searching
-from mpishard.ops.core.bind import PRIMITIVES, bind
+from mpishard.ops.core import bind
+from mpishard.ops.core.primitive import PRIMITIVES
+from mpishard.ops.loops.fused import fused_p
+from mpishard.ops.reduce.terms import combine_p, termwise_p
 from mpishard.storage.checkpoints.primitives import discard_p
 
 
 def written(x):
-    copy, index = x.copy(), np.arange(24, like=x) % 3
-    copy[x > 3] = 0
-    copy[index, 1] = x[:, 0]
+    own, index = x.copy(), np.arange(24, like=x) % 3
+    own[x > 3] = 0
+    own[index, 1] = x[:, 0]
     np.add.at(total := np.zeros(3, like=x), index, x[:, 0])
-    return copy, total, x.reshard(x.sharding, out=np.empty_like(x))
+    return own, total, x.reshard(x.sharding, out=np.empty_like(x))
 
 
 def halos(x):
@@ -31,7 +35,7 @@ def halos(x):
     wide.update_halo("wrap")
     wide.start_halo("edge").wait()
     wide.accumulate_halo("wrap")
-    return wide
+    return wide, copy.copy(wide)
 
 
 def lookups(x):
@@ -109,8 +113,8 @@ def test_every_primitive_does_what_is_said_of_it(monkeypatch, tmp_path):
 
 
 def is_the_compilers(primitive):
-    parts = type(primitive), primitive.kernel, getattr(primitive, "plan", primitive.rule)
-    return any(each.__module__.startswith("mpishard.graph.") for each in parts)
+    source = (primitive.kernel or primitive.planner).__module__
+    return source.startswith("mpishard.graph.") or primitive in (fused_p, combine_p, termwise_p)
 
 
 def gathered(found):
@@ -134,3 +138,32 @@ def test_a_reshape_that_copies_comes_after_the_write_before_it():
 
     x = ms.shard(ELEMENTS.reshape(2, 3, 16), ms.Sharding(ms.make_mesh((-1,), ("x",)), "x"))
     assert_matches(ms.jit(function)(x), function(ELEMENTS.reshape(2, 3, 16).copy()))
+
+
+DECIDED_BY_DATA = [
+    lambda x: (np.sort(x[:, 0]), np.argsort(x[:, 1]), np.quantile(x[:, 0], 0.3), np.sort(x, None)),
+    lambda x: (x[x.argmax(0)], x[3, 2].item()),
+]
+
+
+@pytest.mark.spmd(1, 3, 4, algorithms=[""], real=False)
+@pytest.mark.parametrize("function", STATIC + DECIDED_BY_DATA)
+def test_the_profile_shows_what_lower_lists(function, monkeypatch):
+    monkeypatch.setattr(searching, "TRAVELS_UP_TO", 0)
+    x = ms.shard(ELEMENTS, ms.Sharding(ms.make_mesh((-1, -1), ("x", "y")), "x", "y"))
+    compiled = ms.jit(function)
+    listed = [step.op for step in compiled.lower(x).collectives]
+    with ms.profile() as profile:
+        compiled(x)
+    assert [event.op for event in profile.events] == listed
+
+
+@pytest.mark.spmd(3)
+def test_a_long_sort_is_two_steps_with_all_of_its_bytes():
+    x = ms.shard(np.arange(3000.0)[::-1])
+    with ms.profile() as profile:
+        np.sort(x)
+    search, exchange = profile.events
+    assert (search.op, exchange.op) == ("all_reduce", "exchange")
+    assert search.bytes_received > 0
+    assert exchange.bytes_received == (0 if ms.rank() == 1 else 8000)

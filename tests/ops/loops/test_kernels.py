@@ -8,6 +8,7 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 from support import draw
+from support.graphs import EXPRESSIONS
 
 import mpishard as ms
 from mpishard.executor.memory.buffers import Buffers
@@ -15,9 +16,9 @@ from mpishard.ops.loops.blocked import blocked_kernel
 from mpishard.ops.loops.choice import kernel_for
 from mpishard.ops.loops.codegen import compiled, disk, nest
 from mpishard.ops.loops.codegen.compiled import CompiledKernel
-from mpishard.ops.loops.codegen.expressions import EXPRESSIONS, TYPES
-from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.codegen.expressions import TYPES
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
+from mpishard.ops.loops.scalar import cast
 
 F4, F8, I1, I8, BOOL = map(np.dtype, ("f4", "f8", "i1", "i8", "b1"))
 needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")

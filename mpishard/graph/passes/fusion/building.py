@@ -12,10 +12,11 @@ from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.fusion.expressions import Expression, walk
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import assembled, splits_of
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
 from mpishard.ops.loops.fused import fused_p
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
 from mpishard.ops.loops.plan import Shift
+from mpishard.ops.shape.views import slice_p
 
 
 class Slices:
@@ -24,7 +25,7 @@ class Slices:
     def __init__(self, graph: Graph) -> None:
         self._origins: dict[Value, tuple[Value, Shift]] = {}
         for each in graph.instructions:
-            index: Any = each.parameters["index"] if each.primitive.name == "slice" else [None]
+            index: Any = each.parameters["index"] if each.primitive is slice_p else [None]
             if all(isinstance(elements, range) and elements.step == 1 for elements in index):
                 base, shift = self.origin(each.operands[0])
                 moved = tuple(at + elements.start for at, elements in zip(shift, index))

@@ -10,17 +10,13 @@ import numpy as np
 
 from mpishard.graph.ir.graph import Instruction, Value
 from mpishard.layout.spec import ArraySpec
+from mpishard.ops.comm.extension import extend_p
 from mpishard.ops.core.operands import no_elements
-from mpishard.ops.loops.elementwise import Options, elementwise_p, update_p
-from mpishard.ops.loops.functions import cast
+from mpishard.ops.loops.elementwise import elementwise_p, update_p
 from mpishard.ops.loops.plan import Shift
-from mpishard.ops.reduce.reductions import KINDS
+from mpishard.ops.loops.scalar import CHEAP, KINDS, Options, cast, scalar_op
+from mpishard.ops.reduce.reductions import reduce_p
 
-_CHEAP = {np.add, np.subtract, np.multiply, np.negative, np.absolute, np.square, np.where, cast}
-_CHEAP |= {np.maximum, np.minimum, np.logical_and, np.logical_or, np.logical_not, np.copyto}
-_CHEAP |= {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
-_CHEAP |= {np.bitwise_and, np.bitwise_or, np.invert}
-_COSTLY = 8
 _PARAMETERS = {"function", "options", "masked"}
 
 
@@ -50,7 +46,7 @@ class Expression:
     def cost(self) -> int:
         if self.value:
             return int(bool(self.value.spec.shape))
-        return 0 if self.function is None else 1 if self.function in _CHEAP else _COSTLY
+        return 0 if self.function is None else scalar_op(self.function).cost
 
 
 def walk(roots: Iterable[Expression], skip: Container[Expression] = ()) -> dict[Expression, None]:
@@ -79,16 +75,17 @@ def is_elementwise(each: Instruction) -> bool:
         if function in (np.copyto, cast) and getattr(specs[1], "weak", None):
             return False
         # A loop computes the elements that the mask leaves out too, and 1 / 0 would warn there.
-        if each.parameters.get("masked") and (function not in _CHEAP or specs[-1].dtype != bool):
+        if each.parameters.get("masked") and (
+            scalar_op(function).cost > CHEAP or specs[-1].dtype != bool
+        ):
             return False
-    primitive: Any = each.primitive
-    return not primitive.plan(*specs, **each.parameters).partition.rule.may_raise
+    return not each.plan.may_raise
 
 
 def is_local_reduction(each: Instruction) -> bool:
     """Whether each rank just reduces its own block, to its block of the result."""
     how = each.parameters
-    if each.primitive.name != "reduce" or len(each.operands) > 1 or how.get("by_block"):
+    if each.primitive is not reduce_p or len(each.operands) > 1 or how.get("by_block"):
         return False
     x, result = each.operands[0].spec, each.results[0].spec
     if not (how["ufunc"] in KINDS and how["axes"] and _is_ordinary(each)):
@@ -110,7 +107,7 @@ def is_local_reduction(each: Instruction) -> bool:
 def roll_of(each: Instruction) -> Shift | None:
     """For `numpy.roll`, the operand's element that comes first, by the shorter way round."""
     how = each.parameters
-    if each.primitive.name != "extend" or how.get("splits") or set(how["modes"]) != {"wrap"}:
+    if each.primitive is not extend_p or how.get("splits") or set(how["modes"]) != {"wrap"}:
         return None
     if not _is_ordinary(each):
         return None

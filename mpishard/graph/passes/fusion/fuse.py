@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from mpishard.graph.ir.aliasing import AliasAnalysis, is_view
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.fusion.building import Draft, Sink, Slices, lies_along
 from mpishard.graph.passes.fusion.expressions import (
@@ -22,8 +22,10 @@ from mpishard.graph.passes.fusion.expressions import (
     updated,
     walk,
 )
+from mpishard.graph.trace.numbers import number_p
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core.operands import Spec
+from mpishard.ops.core import Spec
+from mpishard.ops.shape.views import slice_p
 
 # These bound the time to compile a kernel, and keep this pass in proportion to the graph.
 _LONGEST_EXPRESSION = 128
@@ -145,12 +147,12 @@ class _Fuser:
         return not (shifted or target in self._put_off or source in self._put_off)
 
     def _keep(self, each: Instruction) -> None:
-        if is_view(each):
+        if each.is_view:
             self.store(each.operands)
             sinks = self._open.sinks if self._open else []
             if any(sink.value in each.operands and not sink.in_place for sink in sinks):
                 self.close()
-        elif each.primitive.name == "number":
+        elif each.primitive is number_p:
             self._settle(each.operands)
         else:
             self.store(each.operands)
@@ -227,7 +229,7 @@ def _without_idle_slices(
 ) -> list[Instruction]:
     needed, kept = set(outputs), []
     for each in reversed(instructions):
-        if each.primitive.name != "slice" or each.results[0] in needed:
+        if each.primitive is not slice_p or each.results[0] in needed:
             needed.update(each.operands)
             kept.append(each)
     return kept[::-1]

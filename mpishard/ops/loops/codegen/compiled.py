@@ -14,13 +14,14 @@ import numpy as np
 
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
-from mpishard.ops.core.failures import ERRSTATE
+from mpishard.ops.core import ERRSTATE
 from mpishard.ops.loops.codegen import faults
-from mpishard.ops.loops.codegen.expressions import ORDERING, name_of
+from mpishard.ops.loops.codegen.expressions import name_of
 from mpishard.ops.loops.codegen.nest import STREAM_UNIT, Nest, streamed, walk
 from mpishard.ops.loops.codegen.replay import SOURCE, Recording
 from mpishard.ops.loops.codegen.source import body_of, source_of
 from mpishard.ops.loops.loop import Kernel, Loop
+from mpishard.ops.loops.scalar import scalar_op
 
 _REMEMBERED = 256
 _SLOTS = {"b1": "?7x", "i1": "b7x", "i2": "h6x", "i4": "i4x", "i8": "q", "f4": "f4x", "f8": "d"}
@@ -67,7 +68,9 @@ class CompiledKernel:
         self._pack = struct.Struct(f"={len(self._read) + len(loop.outputs)}Q{slots}").pack
         self._reduces = any(each.reduction for each in loop.outputs)
         functions = {*(each.function for each in loop.nodes), *(each[2] for each in loop.outputs)}
-        self._watched = faults.ALL & ~(faults.INVALID if functions & ORDERING else 0)
+        self._watched = faults.ALL & ~(
+            faults.INVALID if any(scalar_op(f).orders for f in functions) else 0
+        )
         self._codes: dict[tuple[Nest, tuple[str, ...]], Any] = {}
         self._launches: dict[Any, _Launch | None] = {}
 

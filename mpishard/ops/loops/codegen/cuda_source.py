@@ -18,6 +18,7 @@ from mpishard.ops.loops.codegen.expressions import (
     operand_types,
 )
 from mpishard.ops.loops.loop import Input, Loop
+from mpishard.ops.loops.scalar import scalar_op
 
 NAME = "fused"
 OPTIONS = ("--fmad=false",)  # NumPy rounds after a product.
@@ -38,7 +39,6 @@ template <class T> __device__ T modulus(T a, T b) {
   return b == 0 ? T(0) : T(u8(a) - u8(quotient(a, b)) * u8(b));
 }
 """
-_UNLIKE_PYTHON: dict[Any, str] = {np.floor_divide: "quotient", np.remainder: "modulus"}
 
 
 class CudaSource(NamedTuple):
@@ -144,8 +144,8 @@ class _Writer:
 
 def _expression(function: Any, name: str, *operands: str) -> str:
     text = expression(function, name, *operands)
-    if function in _UNLIKE_PYTHON:
-        return f"{_UNLIKE_PYTHON[function]}<{name}>({', '.join(operands)})"
+    if template := scalar_op(function).cuda:
+        return f"{template}<{name}>({', '.join(operands)})"
     return text
 
 
