@@ -13,7 +13,7 @@ SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.s
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-plot
@@ -21,6 +21,9 @@ demo: $(VENV)/.has-plot
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(WORKERS) -m "not slow"
+
+test-jit: $(VENV)/.has-test
+	CHECK_UNDER_JIT=1 $(BIN)/python -m pytest $(WORKERS) tests/arrays
 
 test-slow: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(WORKERS) -m slow

@@ -10,6 +10,7 @@ from timeit import repeat
 import numpy as np
 
 import mpishard as ms
+from mpishard.graph.trace.calls import traced
 from mpishard.planner.units import time_text
 
 SIDE = 512
@@ -61,6 +62,18 @@ def cached_call():
     return min(repeat(lambda: step(x, y), number=1000, repeat=9)) / 1000
 
 
+def traced_call():
+    """The time to write one addition down."""
+    x, count = ones(8), 500
+
+    def additions(x):
+        for _ in range(count):
+            x = x + x
+        return x
+
+    return min(repeat(lambda: traced(additions, [x]), number=1, repeat=9)) / count
+
+
 def main():
     for name in STEPS:
         for operations, limits in ((200, (" (at most 5 s)", " (at most 1 s)")), (400, ("", ""))):
@@ -68,6 +81,7 @@ def main():
                 cold, warm = (in_a_new_process(cache, name, operations) + each for each in limits)
             print(f"compiling {operations} operations, {name}: {cold}; from the disk: {warm}")
     print(f"a cached call, with its kernel: {time_text(cached_call())} (at most 20 us without)")
+    print(f"tracing a call: {time_text(traced_call())} (at most 30 us)")
 
 
 if __name__ == "__main__":

@@ -86,7 +86,7 @@ def observed(step: Observable, action: Callable[[A], T], argument: A) -> T:
     observers, wait_log = communicator.observers, communicator.wait_log
     wait_log.open.append((step.op, step.bytes_received, get_ident()))  # `waiting`, only faster.
     try:
-        if not observers or not (shows_copies.get() or getattr(step, "scratch_bytes", True)):
+        if not observers or (getattr(step, "is_copy", False) and not shows_copies.get()):
             return action(argument)
         start = perf_counter()
         result = action(argument)

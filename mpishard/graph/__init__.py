@@ -1,1 +1,1 @@
-"""`jit`: traces a function through the door, improves its graph pass by pass, and runs that."""
+"""`jit`: traces a function, improves its graph pass by pass, and runs that."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -219,6 +219,11 @@ class Sharding:
         from mpishard.layout.text.mlir import write_mlir
 
         return write_mlir(self, self._layout(checked_shape(shape)), spelling, mesh)
+
+    @cached_property
+    def _spelling(self) -> str:
+        """A key that is quick to hash, and tells apart equal shardings that fit other arrays."""
+        return repr((self._key, self._mesh._lists_ranks, self._least_ndim))
 
     def _layout(self, shape: Shape) -> Layout:
         return _layout(self._key, self._checked_ndim(shape))

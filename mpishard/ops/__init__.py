@@ -1,1 +1,1 @@
-"""Primitives, and the one door through which they are called. Knows nothing of `ShardedArray`."""
+"""Primitives, and `bind`, through which they are called. Knows nothing of `ShardedArray`."""

@@ -58,7 +58,7 @@ class Schedule:
     def verify(self) -> None:
         """Prove without data that the steps do their job, or raise `ShardingError` with the fault.
 
-        Each element of the target must be written exactly once, from the right element of the source, and
+        Each element of the target must be written exactly once, from the right one of the source, and
         every send must have its receive.
         """
         from mpishard.planner.verification import verify

@@ -1,1 +1,1 @@
-"""Resident ranks, and the client that drives them through the door."""
+"""Resident ranks, and the client that drives them."""

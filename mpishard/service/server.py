@@ -31,7 +31,7 @@ class Server:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def next_client(self) -> bool:
-        """Sees the last one out, and waits for another. False once the desk is closed."""
+        """Sees the last one out, and waits for another. False once the server is closed."""
         if self._client:
             self._client.close()
             self._seat.release()

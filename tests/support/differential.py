@@ -1,10 +1,10 @@
 """Runs one function on NumPy arrays and on sharded ones, and compares all that can be seen.
 
-With CHECK_UNDER_JIT=1 in the environment, the sharded side runs under `ms.jit`. What jit refuses
-since it depends on the data is run eagerly instead, and printed.
+With CHECK_UNDER_JIT=1 in the environment, the sharded side runs under `ms.jit`.
 """
 
 import os
+import re
 import traceback
 import tracemalloc
 
@@ -13,6 +13,8 @@ import numpy as np
 import mpishard as ms
 from mpishard.executor.client import client
 from support import draw
+
+_NUMPYS_FUNCTIONS = re.compile(r"mpishard/arrays/(numpy|creation|lax)/")
 
 
 def scattered(rng, a, ranks=None):
@@ -47,25 +49,40 @@ def assert_matches(found, wanted, rtol=None):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
+REFUSED = {
+    # Functions whose result has a shape or a dtype that the data decides
+    *("argwhere", "flatnonzero", "nonzero", "compress", "trim_zeros", "ix_", "tril_indices_from"),
+    *("unique", "intersect1d", "setdiff1d", "setxor1d", "union1d", "bincount", "repeat"),
+    *("histogram_bin_edges", "eig", "eigvals", "lstsq", "polyfit", "logn", "power", "__call__"),
+    # Indexing by a mask together with integer arrays
+    *("getitem", "setitem", "at"),
+    # Tests whose own functions return x[mask], look at a value, or write into a plain array
+    "test_a_sparse_mask",
+    "test_against_numpy",
+    "test_chains_of_operations_give_numpys_answer",
+    "test_functions_agree_with_numpy",
+    "test_indices_read_write_and_combine_as_in_numpy",
+    "test_receivers_can_be_stored_in_a_plain_array",
+    *("<lambda>", "extreme", "named"),
+}
+"""What jit is expected to refuse, since it needs values. Any other refusal fails its test."""
+
+
+class ExpectedRefusal(BaseException):
+    """Ends a case. No handler of a real error catches it."""
+
+
 def under_jit(function):
     def run(*arrays):
         try:
             return ms.jit(function)(*arrays)
         except TypeError as error:
-            if "jit" not in str(error):
-                raise
-            calls = traceback.extract_tb(error.__traceback__)
-            names = [
-                e.name
-                for e in calls
-                if "arrays/numpy" in e.filename
-                or "arrays/creation" in e.filename
-                or "arrays/lax" in e.filename
-            ]
-            open("/tmp/w/refused", "a").write(
-                f"{names[:1]} {str(error).split(': ', 1)[1][:60]} {os.environ.get('PYTEST_CURRENT_TEST').split('[')[0] if not names else ''}\n"
-            )
-        return function(*arrays)
+            frames = traceback.extract_tb(error.__traceback__)
+            ours = (f.name for f in frames if _NUMPYS_FUNCTIONS.search(f.filename))
+            test = re.search(r"::(\w+)", os.environ["PYTEST_CURRENT_TEST"])[1]
+            if "jit" in str(error) and next(ours, test) in REFUSED:
+                raise ExpectedRefusal from error
+            raise
 
     return run
 
@@ -87,6 +104,8 @@ def check(rng, function, *arrays, rtol=None):
         with np.errstate(all="ignore"):
             assert_matches(ours(*sharded), wanted, rtol)
         assert_matches(sharded, plain, rtol)
+    except ExpectedRefusal:
+        return
     except Exception as error:
         error.add_note(f"operands: {[(x.shape, x.dtype.str, x.sharding) for x in sharded]}")
         raise

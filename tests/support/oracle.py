@@ -29,7 +29,7 @@ UNTOUCHED, CONSTANT = -1, -2
 
 
 def shown_elements(sharding, shape, rank, modes):
-    """For each element of a rank's window, the flat index of the element that `numpy.pad` shows there."""
+    """For each element of a rank's window, the flat index of the one that `numpy.pad` shows there."""
     halo = sharding._layout(shape).halo
     elements = np.arange(np.prod(shape, dtype=int)).reshape(shape)
     for dim in sorted(range(len(shape)), key=lambda dim: modes[dim] is None):

@@ -24,6 +24,8 @@ from mpishard.planner.boundary import Boundary
 from mpishard.planner.printing import array_text, sharding_text
 from mpishard.planner.steps import checked_scratch
 
+_VARYING = NumPyProtocols, RunTimeNumber, float
+
 
 class ShardedArray(NumPyProtocols):
     """An array of which each rank holds one block. Made by `shard`, `load`, `zeros` and others.
@@ -189,16 +191,15 @@ class ShardedArray(NumPyProtocols):
         return exchange
 
     def _fill_halo(self, primitive: Primitive, boundary: Boundary, value: Any) -> Any:
-        if isinstance(value, ShardedArray):
-            value = value._base
-        elif isinstance(value, RunTimeNumber):
+        if not isinstance(value, _VARYING):
+            return bind(primitive, self._base, boundary=boundary, value=value)
+        if isinstance(value, RunTimeNumber):
             value = value.as_operand()
-        if isinstance(value, ArrayValue | float):
-            return bind(primitive, self._base, value, boundary=boundary)
-        return bind(primitive, self._base, boundary=boundary, value=value)
+        given = value._base if isinstance(value, ShardedArray) else value
+        return bind(primitive, self._base, given, boundary=boundary)
 
     def accumulate_halo(self, boundary: Boundary = None) -> None:
-        """The adjoint of `update_halo`: add each ghost cell to the element that it shows, and zero it."""
+        """The adjoint of `update_halo`: add each ghost cell to the element it shows, and zero it."""
         bind(accumulate_halo_p, self._base, boundary=boundary)
         self._record_write()
 

@@ -179,7 +179,8 @@ def _kept_plain(result: Any, arguments: list[Any]) -> Any:
     """Of plain arrays alone, NumPy's functions make plain ones. Notes that in the result."""
     if all(each.is_plain for each in _values_in(arguments)):
         for value in _values_in(result):
-            value.is_plain = value.is_plain or is_replicated(value.spec)
+            if is_replicated(value.spec):
+                value.is_plain = True
     return result
 
 

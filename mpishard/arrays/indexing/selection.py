@@ -45,7 +45,7 @@ class Points:
         return found
 
     def probe(self) -> ShardedArray:
-        """A few elements at places that all ranks know are given to all ranks, as a single element is."""
+        """A few elements at places that all ranks know are given to all, as a single one is."""
         found = self.read()
         if any(isinstance(index, ShardedArray) for index in self.indices):
             return found

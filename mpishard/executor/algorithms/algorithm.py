@@ -37,6 +37,7 @@ class Algorithm:
         self.op, self.dtype, self.communicator, self.adds = step.op, step.dtype, communicator, adds
         communicator.make_room_for(len(part.sends) + len(part.receives))
         self.scratch_bytes = step.scratch_bytes
+        self.is_copy = communicator.size == 1 or not step.scratch_bytes
         self.bytes_received = sum(m.elements for m in part.receives) * step.dtype.itemsize
         # Ranks that have gone different ways must not take each other's bytes for their own.
         self.tag = crc32(f"{step.signature} {adds}".encode()) % STEP_TAGS

@@ -15,6 +15,7 @@ from zlib import crc32
 import numpy as np
 
 from mpishard.graph.trace.guards import exactly, is_number
+from mpishard.graph.trace.trees import has_attributes
 
 _UNBOUND = object()
 _GENERATORS = np.random.Generator | np.random.RandomState
@@ -60,12 +61,6 @@ class Names:
             if now is not then and not (is_number(now) and exactly(now) == exactly(then)):
                 return False
         return True
-
-
-def has_attributes(leaf: Any) -> bool:
-    """Whether it is an object of the user's that can hold state."""
-    module = type(leaf).__module__
-    return not module.startswith("mpishard.") and type(getattr(leaf, "__dict__", None)) is dict
 
 
 def _readers(function: FunctionType) -> list[tuple[str, Callable[[], Any]]]:

@@ -55,7 +55,7 @@ class Interface:
     arguments: tuple[Fixed | Signature, ...]
     guards: Guards
     relied_on: tuple[tuple[int, Any], ...]
-    """The ledger's lines that were used as a size, an index or a condition, and their values."""
+    """The guards' lines that were used as a size, an index or a condition, and their values."""
     result_nesting: Nesting
     results: tuple[Fixed | Passed | Made, ...]
 

@@ -27,7 +27,7 @@ from mpishard.ops.core import (
     current_interpreter,
     spec_of,
 )
-from mpishard.ops.core.stack import pushed
+from mpishard.ops.core.stack import on_top, pushed
 from mpishard.ops.creation.basic import from_local_p
 
 
@@ -138,7 +138,7 @@ class Builder(Interpreter):
 
 
 def tracing() -> Builder | None:
-    return top if isinstance(top := current_interpreter(), Builder) else None
+    return top if isinstance(top := on_top.get(), Builder) else None
 
 
 def lack_of_values(what: str) -> TypeError:

@@ -12,14 +12,13 @@ from mpishard.arrays.core.aliases import Alias, Memory
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph
-from mpishard.graph.runtime.names import has_attributes
 from mpishard.graph.trace.builder import Traced, tracing
 from mpishard.graph.trace.guards import Guards, is_number
 from mpishard.graph.trace.numbers import Number
 from mpishard.graph.trace.results import Results
 from mpishard.graph.trace.signature import is_plain_array, sharing
 from mpishard.graph.trace.tracer import Tracer
-from mpishard.graph.trace.trees import contents, flatten, unflatten
+from mpishard.graph.trace.trees import contents, flatten, has_attributes, unflatten
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import ArrayValue, Plain, spec_of
 

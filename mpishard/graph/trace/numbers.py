@@ -37,7 +37,7 @@ def number_p(result: Plain, *operands: Any, function: Callable[..., Any], spec: 
 
 
 class Number(RunTimeNumber):
-    """Without a ledger it has no value at all, like a loop's counter."""
+    """Without guards it has no value at all, like a loop's counter."""
 
     def __init__(
         self,

@@ -84,16 +84,16 @@ def signature_of(leaf: Any) -> Signature:
             return Signature(leaf, strides=c_strides(leaf.shape, leaf.dtype.itemsize))
         return Signature(spec_of(leaf))
     value, alias = leaf._value, leaf._alias
-    spec, kind = value.spec, (value.is_scalar, value.is_plain)
+    spec, scalar, plain = value.spec, value.is_scalar, value.is_plain
     if alias is None:
         strides, regular = (
             _usual_strides(spec.shape, spec.dtype.itemsize),
             not value.layout.has_halo,
         )
-        return _new(Signature, (spec, value.place, strides, regular, True, True, *kind))
+        return _new(Signature, (spec, value.place, strides, regular, True, True, scalar, plain))
     memory, strides, writeable = alias
     facts = memory.regular, writeable, memory.seen == memory.counter.writes
-    return _new(Signature, (spec, value.place, strides, *facts, *kind))
+    return _new(Signature, (spec, value.place, strides, *facts, scalar, plain))
 
 
 def is_plain_array(value: Any) -> bool:
@@ -106,9 +106,9 @@ def is_plain_array(value: Any) -> bool:
 def key_of(leaf: Any) -> Any:
     """A number's type says all that its signature would."""
     kind: Any = type(leaf)
-    if kind is not ShardedArray and kind is not bool and is_number(leaf):
-        return kind
-    return signature_of(leaf) if kind is ShardedArray or is_plain_array(leaf) else _fixed_key(leaf)
+    if kind is ShardedArray or is_plain_array(leaf):
+        return signature_of(leaf)
+    return kind if kind is not bool and is_number(leaf) else _fixed_key(leaf)
 
 
 def _fixed_key(leaf: Any) -> Any:

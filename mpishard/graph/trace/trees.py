@@ -115,3 +115,9 @@ def _is_container(kind: type) -> bool:
 def _slots(kind: type) -> tuple[str, ...]:
     has_slots = is_dataclass(kind) and hasattr(kind, "__slots__")
     return tuple(field.name for field in fields(kind)) if has_slots else ()
+
+
+def has_attributes(leaf: Any) -> bool:
+    """Whether it is an object of the user's that can hold state."""
+    module = type(leaf).__module__
+    return not module.startswith("mpishard.") and type(getattr(leaf, "__dict__", None)) is dict

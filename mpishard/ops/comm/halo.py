@@ -55,7 +55,7 @@ def _adjoint_steps(x: ArraySpec, *, boundary: Boundary) -> list[Move]:
 @primitive("update_halo", _complete, _steps, writes=(0,), aliases=())
 def update_halo_p(result: None, x: Block, value: Any, *, boundary: Boundary) -> None:
     """`value` is an operand if it may change from call to call, and else a parameter."""
-    task = _prepared(x, "update", boundary, scalar_in(value))
+    task = _prepared(x, "update", boundary, value)
     if x.layout.has_halo:
         task.run()
 
@@ -67,7 +67,7 @@ def _at_once(bind: Callable[..., Any], *operands: Any, **parameters: Any) -> Exc
 
 @primitive("start_halo", _complete, _steps, writes=(0,), aliases=(), staged=_at_once, scope="rank")
 def start_halo_p(result: None, x: Block, value: Any, *, boundary: Boundary) -> Exchange:
-    x.exchange = Exchange(_prepared(x, "start", boundary, scalar_in(value)))
+    x.exchange = Exchange(_prepared(x, "start", boundary, value))
     return x.exchange
 
 
@@ -90,7 +90,7 @@ def accumulate_halo_p(result: None, x: Block, *, boundary: Boundary) -> None:
 def _prepared(x: Block, kind: str, boundary: Boundary, value: Any) -> Task:
     """The exchange, once the constant is in place."""
     routine = _routine(x, kind, boundary)
-    constant = _element(value, x.spec.dtype) if routine.constant else None
+    constant = _element(scalar_in(value), x.spec.dtype) if routine.constant else None
     x.before_write()
     for box in routine.fills:
         x.padded[box] = x.place.buffers.adopt(constant)

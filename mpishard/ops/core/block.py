@@ -44,8 +44,8 @@ class Frame:
         block: Block = _new(Block)
         block.frame, block.spec, block.layout = self, self.spec, self.layout
         block.place, block.local, block.padded = self.place, elements, elements
-        if viewed is not None:
-            block.owner = viewed.owner or viewed
+        block.owner, block.writable = viewed and (viewed.owner or viewed), True
+        block.borrowed = block.memory = block.exchange = block._tasks = None
         return block
 
     def new(self) -> Block:
@@ -82,23 +82,25 @@ _new = object.__new__
 class Block(ArrayValue):
     """The elements that a rank owns, stored with their ghost cells."""
 
-    __slots__ = ("frame", "layout", "local", "padded", "place", "spec")
+    __slots__ = (
+        *("__weakref__", "_tasks", "borrowed", "exchange", "frame", "layout", "local", "memory"),
+        *("owner", "padded", "place", "spec", "writable"),
+    )
     layout: Layout
     place: Place
     local: Array
     padded: Array
 
-    # Most blocks leave these as they are, and are made in less time that way.
-    writable = True
-    """Whether every rank's block is, so that all ranks refuse a write alike."""
-    exchange: Exchange | None = None
-    _tasks: dict[Hashable, tuple[Task, object]] | None = None
-
     def __init__(self, spec: ArraySpec, padded: Array | None = None, writable: bool = True) -> None:
         frame = self.frame = Frame.of(spec)
         self.spec, self.layout, self.place = spec, frame.layout, frame.place
         self.padded = frame.allocate() if padded is None else padded
-        self.local, self.writable = self.padded[frame.interior], writable
+        self.local = self.padded[frame.interior]
+        self.owner = self.borrowed = self.memory = None
+        self.writable = writable
+        """Whether every rank's block is, so that all ranks refuse a write alike."""
+        self.exchange: Exchange | None = None
+        self._tasks: dict[Hashable, tuple[Task, object]] | None = None
 
     def __repr__(self) -> str:
         box = ", ".join(f"{each.start}:{each.stop}" for each in self.frame.box)

@@ -33,7 +33,7 @@ def complain_now(message: str, error: str | None) -> None:
     warn(message)
 
 
-def _unknown_error(flags: Spec, *, message: str, error: str | None) -> str | None:
+def _unknown_error(*flags: Spec, message: str, error: str | None) -> str | None:
     known = (None, "ValueError", "TypeError", "IndexError", "ZeroDivisionError", "OverflowError")
     return None if error in known else f"the unknown error {error!r:.100}"
 

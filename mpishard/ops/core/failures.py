@@ -1,24 +1,14 @@
 """Makes an error that depends on the data appear on every rank."""
 
 from collections.abc import Callable
-from contextvars import Context, ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from mpishard.executor.context import Place
+from mpishard.ops.core.numpy_internals import ERRSTATE
 
 T = TypeVar("T")
-
-
-def _errstate_variable() -> ContextVar[Any]:
-    np.seterr(all="ignore")
-    (variable,) = copy_context()
-    return variable
-
-
-ERRSTATE = Context().run(_errstate_variable)
-"""Where NumPy keeps `errstate`. To see that it is unset is 30 times faster than `numpy.geterr`."""
 
 
 def guarded(place: Place, may_raise: bool, work: Callable[[], T]) -> T:

@@ -27,7 +27,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 RECORDS: dict[str, Any] = {"Split": Split}
 """The named tuples that parameters may be, by their names in saved programs."""
 
-_OWN_KEYS = frozenset({NoneType, bool, str, tuple, FunctionType, np.ufunc})
+_OWN_KEYS = frozenset({NoneType, bool, int, str, tuple, FunctionType, np.ufunc})
 _OWN_KINDS = WEAK_TYPES | {NoneType}
 
 
@@ -110,9 +110,7 @@ class Primitive:
     def run(self, operands: tuple[Any, ...], parameters: Parameters) -> Any:
         """Every eager call comes here, so it finds the routine by a key that is quick to make."""
         key: list[Any] = [self]
-        frame: Any = None
-        for item in parameters.items():
-            key.append(item if type(item[1]) in _OWN_KEYS else (item[0], exact(item[1])))
+        frame = routine = None
         try:
             for each in operands:
                 kind = type(each)
@@ -120,9 +118,12 @@ class Primitive:
                     key.append(frame := each.frame)
                 else:
                     key.append(kind if kind in _OWN_KINDS else (each.shape, each.dtype))
-            routine = frame.prepared.get(tuple(key))
-        except (AttributeError, TypeError):  # No operand is a block, or the key has no hash.
-            routine = frame = None
+            if frame is not None:
+                for item in parameters.items():
+                    key.append(item if type(item[1]) in _OWN_KEYS else (item[0], exact(item[1])))
+                routine = frame.prepared.get(tuple(key))
+        except (AttributeError, TypeError):  # Another interpreter's value, or a key without a hash.
+            frame = None
         if routine is None:
             routine = self.routine(operands, parameters)
             if frame and self._memoised:
@@ -133,7 +134,7 @@ class Primitive:
 def primitive(
     name: str,
     rule: Callable[..., Any],
-    steps: Callable[..., Sequence[Step]] = lambda *specs, **parameters: (),
+    steps: Callable[..., Sequence[Step]] | None = None,
     may_raise: bool = False,
     **traits: Any,
 ) -> Callable[[Callable[..., Any]], Primitive]:
@@ -149,6 +150,8 @@ def primitive(
             def run(operands: tuple[Any, ...]) -> Any:
                 return kernel(result, *operands, **parameters)
 
+            if steps is None:
+                return Plan(result, lambda place: run, may_raise=may_raise)
             listed = partial(steps, *specs, **parameters)
             return Plan(result, lambda place: as_listed(listed(), place, run), listed, may_raise)
 
@@ -176,7 +179,7 @@ def exact(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1 and 1.0, 0.0 and -0.0, a mesh's two devices."""
     kind = type(value)
     if kind is Sharding:
-        return value._key, value._mesh._place, value._mesh._lists_ranks, value._least_ndim
+        return value._spelling, value._mesh._place
     if kind is tuple:
         return tuple(map(exact, value))
     if isinstance(value, ArraySpec):

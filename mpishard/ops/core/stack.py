@@ -13,26 +13,27 @@ from mpishard.ops.core.primitive import Primitive
 
 T = TypeVar("T")
 
-_pushed: ContextVar[Interpreter | None] = ContextVar("mpishard.interpreter", default=None)
+on_top: ContextVar[Interpreter | None] = ContextVar("mpishard.interpreter", default=None)
+"""What `pushed` has put above the rank's or the client's own interpreter."""
 
 
 def bind(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
-    top = _pushed.get() or (simulated.get(None) or contexts[-1]).interpreter or _start()
+    top = on_top.get() or (simulated.get(None) or contexts[-1]).interpreter or _start()
     return top.bind(primitive, operands, parameters)
 
 
 def current_interpreter() -> Interpreter:
-    return _pushed.get() or current().interpreter or _start()
+    return on_top.get() or current().interpreter or _start()
 
 
 @contextmanager
 def pushed(interpreter: Interpreter | None) -> Iterator[None]:
     """Within this, the interpreter is on top. With None, none is above the rank's or client's own."""
-    token = _pushed.set(interpreter)
+    token = on_top.set(interpreter)
     try:
         yield
     finally:
-        _pushed.reset(token)
+        on_top.reset(token)
 
 
 def pick_form(by_values: T, static: T) -> T:

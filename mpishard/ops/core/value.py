@@ -12,6 +12,7 @@ from mpishard.layout.spec import ArraySpec
 
 
 class ArrayValue:
+    __slots__ = ()
     spec: ArraySpec
     owner: Any = None
     """Stands for the memory that this value is a view of."""

@@ -46,7 +46,7 @@ class LoopRoutine:
         self._sources: list[tuple[int, Callable[[Any], list[Any]]]] = []
         """An operand's position, and what gives its patches."""
         self._suspects: list[tuple[int, bool]] = []
-        """The patches that may be elements which the loop writes, and whether they are read unshifted."""
+        """The patches that the loop may also write, and whether they are read unshifted."""
         self._patch_count = 0
         inputs: dict[int, dict[int, Box]] = {}
         in_place: list[tuple[int, Shift]] = []

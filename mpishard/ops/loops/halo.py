@@ -37,25 +37,24 @@ class Halo:
             self._algorithm.drop_keeps(but=wrapped)
         self.boxes = [relative(own, window)] * self.in_place + self._strips
         """Where the patches lie in the window. If `in_place`, the first is a view of the operand."""
-        self._own = index_of(relative(own, held)) if own != held else None
+        self._own = index_of(relative(own, held)) if self.in_place and own != held else None
         small = sum(map(size_of, self._strips)) * self._dtype.itemsize <= _MOST_KEPT_BYTES
         self._kept = self._allocate() if small else None
 
     def __call__(self, operand: Block) -> list[Array]:
         """The patches, which are good until the next call."""
-        elements = operand.local
+        own = operand.local if self._own is None else operand.local[self._own]
+        if self._algorithm is None:
+            return [own]
         strips = self._kept or self._allocate()
-        if self._algorithm is not None:
-            task = operand.recall(operand, self)
-            if task is None:
-                target = Patchwork(zip(self._strips, strips))
-                task = Task(self._algorithm, self._buffers, elements, target)
-                if self._kept is not None:
-                    operand.remember(operand, self, task)
-            task.run()
-        if not self.in_place:
-            return strips
-        return [elements if self._own is None else elements[self._own], *strips]
+        if (task := operand.recall(operand, self)) is None:
+            task = Task(
+                self._algorithm, self._buffers, operand.local, Patchwork(zip(self._strips, strips))
+            )
+            if self._kept is not None:
+                operand.remember(operand, self, task)
+        task.run()
+        return [own, *strips] if self.in_place else strips
 
     def _allocate(self) -> list[Array]:
         return [self._buffers.empty(shape_of(box), self._dtype) for box in self._strips]

@@ -18,7 +18,7 @@ class Input(NamedTuple):
 
 
 class Node(NamedTuple):
-    """`function(*operands, **options)` for one element. Inputs are numbered first, and nodes after them."""
+    """`function(*operands, **options)` for one element. Inputs are numbered before nodes."""
 
     function: Callable[..., Any]
     operands: tuple[int, ...]

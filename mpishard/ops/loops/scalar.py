@@ -91,7 +91,6 @@ def cast(elements: Any, *, dtype: np.dtype[Any]) -> Any:
     return elements.astype(dtype)
 
 
-# NumPy's own functions pass sharded arrays on to these.
 _members("numpy.umath.", umath, "clip count endswith find index rfind rindex startswith _slice")
 _members("numpy.umath.", umath, "_strip_chars _lstrip_chars _rstrip_chars")
 _members("numpy.umath.", umath, "_strip_whitespace _lstrip_whitespace _rstrip_whitespace")

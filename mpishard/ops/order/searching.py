@@ -130,7 +130,7 @@ class _Directory:
         self._holders = table.layout.holders[self._filled]
 
     def firsts(self, column: Block) -> Array:
-        """The first element of each block that has any, of the table or a vector that lies as it does."""
+        """The first element of each block that has any, of a vector that lies as the table does."""
         firsts = np.zeros(len(self._filled), column.spec.dtype)
         if column.local.size:
             firsts[self._holders[:, 0] == self._team.member] = to_host(column.local[:1])

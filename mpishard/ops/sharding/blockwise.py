@@ -160,7 +160,7 @@ class _Routine:
         found = self._kernel(self._context, *blocks)
         if self._viewed is not None:
             return [found]
-        terms = [found] if len(self._frames) == 1 else found or ()
+        terms = found if len(self._frames) > 1 else [found] * len(self._frames)
         return [frame.own(term, blocks) for frame, term in zip(self._frames, terms, strict=True)]
 
     def _apart(self, block: Any, written: Array) -> Any:

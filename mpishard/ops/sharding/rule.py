@@ -13,7 +13,7 @@ Offsets: TypeAlias = tuple[int, ...]
 
 
 class Window(NamedTuple):
-    """An operand's dimension of which element i of `label` reads `size` elements from `i * stride - low`."""
+    """An operand's dimension of which position i of `label` reads `size` from `i * stride - low`."""
 
     label: Label
     size: int

@@ -15,7 +15,7 @@ from mpishard.ops.sharding.rule import Label, Window
 
 @record
 class Sliding(NamedTuple):
-    """The operand's elements are set `spacing` apart and padded; the window's taps are `dilation` apart."""
+    """The elements are set `spacing` apart and padded; the window's taps are `dilation` apart."""
 
     size: int = 1
     stride: int = 1
@@ -49,7 +49,7 @@ class Sliding(NamedTuple):
         return Window(None, self.extent, self.stride, self.low).reach(windows)
 
     def hits(self, windows: range, held: range) -> list[Hit]:
-        """For each tap that meets any of the elements `held`: in which of the windows, and which elements."""
+        """For each tap that meets any of the elements `held`: in which windows, and which of them."""
         found = []
         for tap in range(self.size):
             first = windows.start * self.stride - self.low + tap * self.dilation
@@ -77,7 +77,7 @@ def taps(
 
 
 def spread(target: Array, x: Array, slidings: Sequence[Sliding], positions: Box, held: Box) -> None:
-    """Copies elements to their positions, along the last dimensions. Holes and padding are left alone."""
+    """Copies elements to their positions, along the last dimensions. Holes and padding stay."""
     spacings = (sliding.spacing for sliding in slidings)
     met: list[Any] = list(map(_meeting, positions, held, spacings))
     if all(met):

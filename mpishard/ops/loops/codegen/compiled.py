@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Sequence
 from functools import cache
@@ -15,6 +14,7 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.ops.core import ERRSTATE
+from mpishard.ops.core.numpy_internals import addresses_of
 from mpishard.ops.loops.codegen import faults
 from mpishard.ops.loops.codegen.expressions import name_of
 from mpishard.ops.loops.codegen.nest import STREAM_UNIT, Nest, streamed, walk
@@ -26,9 +26,6 @@ from mpishard.ops.loops.scalar import scalar_op
 _REMEMBERED = 256
 _SLOTS = {"b1": "?7x", "i1": "b7x", "i2": "h6x", "i4": "i4x", "i8": "q", "f4": "f4x", "f8": "d"}
 _SLOTS |= {"u1": "B7x", "u2": "H6x", "u4": "I4x", "u8": "Q"}
-
-# In NumPy's ABI the address of the elements follows the object's header. Asking takes five times as long.
-_word_at, _HEADER = ctypes.c_size_t.from_address, object.__basicsize__
 
 
 class _Launch(NamedTuple):
@@ -127,7 +124,7 @@ class CompiledKernel:
             if not out.flags.writeable:
                 return None
             arrays.append(out)
-        addresses = [_word_at(id(each) + _HEADER).value for each in arrays]
+        addresses = addresses_of(arrays)
         try:
             table = self._pack(*addresses, *[inputs[n] for n in self._numbers])
         except (struct.error, OverflowError):  # NumPy knows whether to raise, warn or compare.
