@@ -94,9 +94,11 @@ def from_local(
     whole_shape, sharding = tiling(shapes, sharding, known_shape, padded)
     spec = ArraySpec(whole_shape, dtype, sharding)
     writable = all(each.writable for each in found.values())
-    x = ShardedArray(bind(from_local_p, local, spec=spec, padded=padded, writable=writable))
-    if x._value.borrowed and all(each.is_unwrapped for each in found.values()):
-        x._value.borrowed, wrappers[id(local)] = "first", x._value
+    x = ShardedArray(
+        value := bind(from_local_p, local, spec=spec, padded=padded, writable=writable)
+    )
+    if value.borrowed and all(each.is_unwrapped for each in found.values()):
+        value.borrowed, wrappers[id(local)] = "first", value
     if not all(each.in_c_order for each in found.values()):
         x._aliased().memory.regular = False
     return x
