@@ -44,7 +44,7 @@ def table_of(cases, scale):
             f"{limit / plain:.2f}{' MISSED' * (ours > limit)}" if scale == 1 else "",
             f"{result['seconds']['numba'] / plain:.2f}" if "numba" in result["seconds"] else "",
             f"{floor / plain:.2f}",
-            f"{ours / result['elements'] * 1e9:.2f}",
+            f"{ours / result['cells'] * 1e9:.2f}",
             size_text(result["extra_bytes"]) if result["extra_bytes"] >= 0 else "",
         )
     return table
