@@ -16,7 +16,7 @@ from mpishard.ops.core import Block, primitive
 from mpishard.ops.core.primitive import no_result
 from mpishard.ops.creation.basic import given
 from mpishard.planner.printing import array_text
-from mpishard.storage.formats import npy
+from mpishard.storage.formats import npy, raw
 from mpishard.storage.formats.interface import Entry, Target, reported
 from mpishard.storage.formats.reading import contents, opened
 from mpishard.storage.formats.writing import checked_format
@@ -73,7 +73,7 @@ def load_p(
     block = block_for(result, paths[0], entries)
     as_stored = len(paths) == 1 and selection.is_whole and selection.dtype == result.dtype
     if as_stored and entries[0].raw:
-        npy.read_block(paths[0], entries[0].raw, block)
+        raw.read_block(paths[0], entries[0].raw, block)
     else:
         read_slabs(block, paths, found, selection)
     block.fill_identity(block.layout.partial)
@@ -99,7 +99,7 @@ def save_p(
     try:
         if communicator.on_first_rank(lambda: checked_format(target)) == "npy":
             with replacing(path, communicator) as draft:
-                npy.write_block(draft, x)
+                raw.write_block(draft, npy.header_bytes(entry.shape, entry.dtype), x)
         else:
             write_slabs(x, communicator.on_first_rank(lambda: target))
     except OSError:

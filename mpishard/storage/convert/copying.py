@@ -9,15 +9,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array, Patchwork
-from mpishard.executor.runner import Task
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Box, shape_of, size_of
 from mpishard.layout.mesh import Mesh
 from mpishard.planner.stripes import Reslab
 from mpishard.storage.formats.interface import Entry, Target
+from mpishard.storage.formats.raw import trade
 from mpishard.storage.formats.registry import format_to_write
 from mpishard.storage.formats.slabs import Round
 from mpishard.storage.formats.writing import Writer
@@ -70,6 +69,5 @@ def _on_first_rank(held: Patches, boxes: Round, entry: Entry, place: Place) -> P
         (box, np.zeros(shape_of(box), entry.dtype)) for box in others if box and not place.rank
     ]
     step = Reslab(all_on_first, others, entry.dtype, collects=False)
-    algorithm = algorithm_for(step, place.communicator, place.device)
-    Task(algorithm, place.buffers, Patchwork(held), Patchwork(coming)).run()
+    trade(step, place, Patchwork(coming), Patchwork(held))
     return [] if place.rank else held + coming

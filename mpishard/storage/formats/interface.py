@@ -130,9 +130,9 @@ def reported(verb: str, path: str) -> Iterator[None]:
 
 @contextmanager
 def through_first_rank(
+    open_draft: Callable[[str, Target], AbstractContextManager[Write]],
     target: Target,
     communicator: Communicator,
-    open_draft: Callable[[str, Target], AbstractContextManager[Write]],
 ) -> Iterator[Draft]:
     """`drafting`, for a single file that allows one writer."""
     stack = ExitStack()

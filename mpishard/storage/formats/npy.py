@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import lru_cache
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, BinaryIO, NamedTuple
 
@@ -14,31 +14,20 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from mpishard.arrays.core.aliases import c_strides
-from mpishard.executor.communicator import Communicator
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, Shape, shape_of
-from mpishard.ops.core import Block
 from mpishard.planner.printing import array_text
-from mpishard.storage.formats.interface import Draft, Entry, Raw, Target, Write, through_first_rank
-from mpishard.storage.formats.raw import read_elements, write_elements
+from mpishard.storage.formats.interface import Entry, Raw, Target, Write, through_first_rank
 from mpishard.storage.formats.slabs import SLAB_BYTES, slab_elements, slab_shape
 
 MAX_HEADER_BYTES = 65_535
 _CHEAPER_THAN_A_READ = 32 << 10  # Bytes between wanted elements.
 
 
-class Header(NamedTuple):
-    shape: Shape
-    dtype: np.dtype[Any]
-    fortran_order: bool
-    offset: int
-    """Where the elements start."""
-
-
-def _checked_header(path: str) -> Header:
+def _checked_header(path: str) -> tuple[Shape, np.dtype[Any], Raw]:
     with open(path, "rb") as file:
         try:
-            header = _parsed(file)
+            shape, dtype, raw = _parsed(file)
         except Exception as error:  # NumPy's parser lets many kinds through.
             file.seek(0)
             advice = (
@@ -51,28 +40,14 @@ def _checked_header(path: str) -> Header:
                 f"({str(error).splitlines()[0]:.200}).\n{advice}"
             ) from None
         size = file.seek(0, os.SEEK_END)
-    needed = header.offset + prod(header.shape) * header.dtype.itemsize
-    if size < needed and not header.dtype.hasobject:
+    needed = raw.offset + prod(shape) * dtype.itemsize
+    if size < needed and not dtype.hasobject:
         raise ValueError(
             f"cannot load {path!r}: it is truncated. Its header describes "
-            f"{array_text(header.shape, header.dtype)}, which needs {needed} bytes, but the file "
+            f"{array_text(shape, dtype)}, which needs {needed} bytes, but the file "
             f"has {size}.\nCopy or write the file again."
         )
-    return header
-
-
-def read_block(path: str, raw: Raw, block: Block) -> None:
-    offset, fortran_order = raw
-    # A Fortran-order file is a C-order file of the transpose.
-    layout = block.layout.transposed() if fortran_order else block.layout
-    read_elements(
-        path, offset, layout, block.local.T if fortran_order else block.local, block.place
-    )
-
-
-def write_block(path: str, block: Block) -> None:
-    header = _header_bytes(block.spec.shape, block.spec.dtype)
-    write_elements(path, header, block.layout, block.local, block.place)
+    return shape, dtype, raw
 
 
 class NpyReader:
@@ -85,15 +60,14 @@ class NpyReader:
         return [""]
 
     def describe(self, name: str) -> Entry | None:
-        shape, dtype, fortran_order, offset = self._header
-        entry = Entry(shape, dtype, raw=Raw(offset, fortran_order))
-        if fortran_order:
+        shape, dtype, raw = self._header
+        columns = None
+        if raw.fortran_order:
             columns = slab_shape(shape[::-1], slab_elements(shape, dtype.itemsize, 1))[::-1]
-            entry = entry._replace(chunks=columns)
-        return None if name else entry
+        return None if name else Entry(shape, dtype, chunks=columns, raw=raw)
 
     def read(self, name: str, box: Box) -> Array:
-        shape, dtype, fortran_order, offset = self._header
+        shape, dtype, (offset, fortran_order) = self._header
         if fortran_order:
             shape, box = shape[::-1], box[::-1]
         elements = np.empty(shape_of(box), dtype)
@@ -104,12 +78,9 @@ class NpyReader:
 
     def _fill(self, elements: Array, start: int, strides: list[int]) -> None:
         """In one read if the elements lie close together, else half by half."""
-        span = elements.itemsize + sum(
-            (n - 1) * stride for n, stride in zip(elements.shape, strides)
-        )
-        if elements.size == 1 or span <= min(
-            SLAB_BYTES, 2 * elements.nbytes + _CHEAPER_THAN_A_READ
-        ):
+        span = elements.itemsize + sum((n - 1) * step for n, step in zip(elements.shape, strides))
+        worth_reading = min(SLAB_BYTES, 2 * elements.nbytes + _CHEAPER_THAN_A_READ)
+        if elements.size == 1 or span <= worth_reading:
             data = os.pread(self._file.fileno(), span, start)
             elements[...] = np.ndarray(elements.shape, elements.dtype, data, 0, strides)
             return
@@ -122,10 +93,6 @@ class NpyReader:
 open_reader = NpyReader
 
 
-def drafting(target: Target, communicator: Communicator) -> AbstractContextManager[Draft]:
-    return through_first_rank(target, communicator, _open_draft)
-
-
 @contextmanager
 def _open_draft(draft: str, target: Target) -> Iterator[Write]:
     """One writer's slabs come in C order."""
@@ -134,11 +101,14 @@ def _open_draft(draft: str, target: Target) -> Iterator[Write]:
         def write(box: Box, elements: Array) -> None:
             file.write(np.asarray(elements, target.entry.dtype).tobytes())
 
-        file.write(_header_bytes(target.entry.shape, target.entry.dtype))
+        file.write(header_bytes(target.entry.shape, target.entry.dtype))
         yield write
 
 
-def _header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
+drafting = partial(through_first_rank, _open_draft)
+
+
+def header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     header = io.BytesIO()
     descr = _InAscii(npy_format.dtype_to_descr(dtype) if dtype.names else dtype.str)
     fields = {"descr": descr, "fortran_order": False, "shape": shape}
@@ -146,7 +116,7 @@ def _header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     return header.getvalue()
 
 
-def _parsed(file: BinaryIO) -> Header:
+def _parsed(file: BinaryIO) -> tuple[Shape, np.dtype[Any], Raw]:
     version = npy_format.read_magic(file)
     if version not in ((1, 0), (2, 0), (3, 0)):
         raise ValueError(f"unknown format version {version}")
@@ -155,13 +125,13 @@ def _parsed(file: BinaryIO) -> Header:
         raise ValueError(f"its header has {length} bytes, and the limit is {MAX_HEADER_BYTES}")
     # NumPy has no public reader for version 3, which differs from 2 only in being UTF-8.
     text = file.read(length).decode("utf-8" if version == (3, 0) else "latin-1")
-    return Header(*_fields(text), file.tell())
+    shape, dtype, fortran_order = _fields(text)
+    return shape, dtype, Raw(file.tell(), fortran_order)
 
 
-@lru_cache(
-    maxsize=16
-)  # A series of files has one header, and to parse it is slower than to read it.
+@lru_cache(maxsize=16)
 def _fields(text: str) -> tuple[Shape, np.dtype[Any], bool]:
+    """A series of files has one header, and to parse it is slower than to read it."""
     escaped = text.encode("ascii", "backslashreplace")
     shape, fortran_order, dtype = npy_format.read_array_header_2_0(
         io.BytesIO(len(escaped).to_bytes(4, "little") + escaped), max_header_size=len(escaped)

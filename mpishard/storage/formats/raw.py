@@ -19,11 +19,13 @@ import numpy as np
 
 from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.context import Place
-from mpishard.executor.memory.buffers import Array, Buffers, Patchwork, to_host
+from mpishard.executor.memory.buffers import Array, Buffers, Elements, Patchwork, to_host
 from mpishard.executor.runner import Task
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Box, Shape, index_of, whole
+from mpishard.ops.core import Block
 from mpishard.planner.stripes import Restripe, first_element, stripes_of
+from mpishard.storage.formats.interface import Raw
 
 _STRIPE_BYTES = 4 << 20
 _SIEVE_BYTES = 2 << 20  # Rows that are read to pick a block's elements from stay in the cache.
@@ -33,8 +35,11 @@ _MOST_RUNS = 64  # In one call. More gain nothing.
 _ALIGNMENTS = (64 << 10, 1 << 20)  # The largest page; and, for larger files, Lustre's stripe.
 
 
-def read_elements(path: str, offset: int, layout: Layout, local: Array, place: Place) -> None:
-    """Fill each rank's `local` from the elements that start at `offset`."""
+def read_block(path: str, raw: Raw, block: Block) -> None:
+    """Fill each rank's block from the elements that lie as `raw` says."""
+    layout, local, place, offset = block.layout, block.local, block.place, raw.offset
+    if raw.fortran_order:  # Such a file is a C-order file of the transpose.
+        layout, local = layout.transposed(), local.T
     dtype, buffers, shape = local.dtype, place.buffers, layout.shape
     # The ranks of one node share its page cache, and to read twice from that is faster than to trade.
     most_readers = 2 if len(set(place.communicator.nodes)) == 1 else 1
@@ -49,14 +54,12 @@ def read_elements(path: str, offset: int, layout: Layout, local: Array, place: P
             step, mine = Restripe(layout, stripes, dtype, collects=False), stripes[place.rank]
             elements = room[: len(mine)]
             attempt(_read_box, offset, (count,), (mine,), elements, buffers)
-            stripe = Patchwork.over(elements, step.boxes(place.rank))
-            Task(
-                algorithm_for(step, place.communicator, place.device), buffers, stripe, local
-            ).run()
+            trade(step, place, local, Patchwork.over(elements, step.boxes(place.rank)))
 
 
-def write_elements(path: str, header: bytes, layout: Layout, local: Array, place: Place) -> None:
-    """Write the header and then the elements of each rank's `local`, and sync them."""
+def write_block(path: str, header: bytes, block: Block) -> None:
+    """Write the header and then the elements of each rank's block, and sync them."""
+    layout, local, place = block.layout, block.local, block.place
     dtype, buffers, offset = local.dtype, place.buffers, len(header)
     size = offset + prod(layout.shape) * dtype.itemsize
 
@@ -86,10 +89,8 @@ def write_elements(path: str, header: bytes, layout: Layout, local: Array, place
     with _opened(path, "r+b", place) as attempt:
         for stripes in stripes_of([*ends, size], _STRIPE_BYTES, layout):
             step = Restripe(layout, tuple(map(covering, stripes)), dtype, collects=True)
-            algorithm, mine = (
-                algorithm_for(step, place.communicator, place.device),
-                step.stripes[place.rank],
-            )
+            algorithm = algorithm_for(step, place.communicator, place.device)
+            mine = step.stripes[place.rank]
             if start <= mine.start and mine.stop <= start + len(own):
                 elements = own[mine.start - start : mine.stop - start]
                 algorithm.drop_keeps()
@@ -98,6 +99,12 @@ def write_elements(path: str, header: bytes, layout: Layout, local: Array, place
             Task(algorithm, buffers, local, Patchwork.over(elements, step.boxes(place.rank))).run()
             attempt(write, stripes[place.rank], elements)
         attempt(_sync)
+
+
+def trade(step: Restripe, place: Place, local: Elements, stripe: Patchwork) -> None:
+    """Run a step between this rank's block and its stripe or slab, whichever way it goes."""
+    ends = (local, stripe) if step.collects else (stripe, local)
+    Task(algorithm_for(step, place.communicator, place.device), place.buffers, *ends).run()
 
 
 def _blocks_across(layout: Layout) -> int:

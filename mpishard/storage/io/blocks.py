@@ -8,15 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.memory.buffers import Array, Patchwork, to_host
-from mpishard.executor.runner import Task
 from mpishard.layout.box import Box, shape_of
 from mpishard.ops.core import Block
 from mpishard.planner.stripes import Reslab
 from mpishard.storage.formats.interface import Entry, Target
+from mpishard.storage.formats.raw import trade
 from mpishard.storage.formats.reading import Source, opened
-from mpishard.storage.formats.slabs import Round, Slabs, grid_over, slab_elements
+from mpishard.storage.formats.slabs import Slabs, grid_over, slab_elements
 from mpishard.storage.formats.writing import writing
 from mpishard.storage.io.selection import Selection
 
@@ -25,7 +24,7 @@ def read_slabs(
     block: Block, paths: Sequence[str], found: Sequence[tuple[str, Entry]], selection: Selection
 ) -> None:
     """Fill the block. `found` has the name and the entry of each file's array."""
-    place, dtype = block.place, block.spec.dtype
+    place, layout, dtype = block.place, block.layout, block.spec.dtype
     parts = list(selection.parts())
     size = slab_elements(selection.shape, dtype.itemsize, place.size)
     slabs = Slabs([grid_over(box, size, found[file][1].chunks) for file, box, _ in parts])
@@ -49,11 +48,11 @@ def read_slabs(
         for each in slabs.rounds(place.size, place.size):
             boxes = tuple(slab and selection.in_result(slab[1], parts[slab[0]][2]) for slab in each)
             place.communicator.agree(partial(read, each[place.rank], boxes[place.rank]))
-            _trade(block, boxes, Patchwork(held), collects=False)
+            trade(Reslab(layout, boxes, dtype, collects=False), place, block.local, Patchwork(held))
 
 
 def write_slabs(block: Block, target: Target) -> None:
-    place, dtype = block.place, block.spec.dtype
+    place, layout, dtype = block.place, block.layout, block.spec.dtype
 
     def write() -> None:
         for box, elements in held:
@@ -65,15 +64,5 @@ def write_slabs(block: Block, target: Target) -> None:
             box = boxes[place.rank]
             # Zeros, so that the padding of a structured dtype leaks no memory into the file.
             held = [] if box is None else [(box, place.buffers.xp.zeros(shape_of(box), dtype))]
-            _trade(block, boxes, Patchwork(held), collects=True)
+            trade(Reslab(layout, boxes, dtype, collects=True), place, block.local, Patchwork(held))
             place.communicator.agree(write)
-
-
-def _trade(block: Block, boxes: Round, slab: Patchwork, collects: bool) -> None:
-    place = block.place
-    step = Reslab(block.layout, boxes, block.spec.dtype, collects)
-    algorithm = algorithm_for(step, place.communicator, place.device)
-    if collects:
-        Task(algorithm, place.buffers, block.local, slab).run()
-    else:
-        Task(algorithm, place.buffers, slab, block.local).run()

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import h5py
 import numpy as np
 
-from mpishard.executor.communicator import Communicator
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, index_of
 from mpishard.storage.formats.hdf5.heaps import check_heaps
 from mpishard.storage.formats.interface import (
     DEFAULT_NAME,
-    Draft,
     Entry,
     Refusal,
     Target,
@@ -91,10 +90,6 @@ def is_netcdf(path: str) -> bool:
         return _NETCDF_MARK in file.attrs
 
 
-def drafting(target: Target, communicator: Communicator) -> AbstractContextManager[Draft]:
-    return through_first_rank(target, communicator, _open_draft)
-
-
 @contextmanager
 def _open_draft(draft: str, target: Target) -> Iterator[Write]:
     name, (shape, dtype, dims, attrs, *_) = target.name or DEFAULT_NAME, target.entry
@@ -124,6 +119,9 @@ def _open_draft(draft: str, target: Target) -> Iterator[Write]:
         if dims:
             _name_dims(dataset, dims_or_default(name, target.entry))
         yield lambda box, elements: dataset.__setitem__(index_of(box), elements)
+
+
+drafting = partial(through_first_rank, _open_draft)
 
 
 def _opened(path: str) -> h5py.File:

@@ -5,20 +5,19 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
+from functools import partial
 from threading import RLock
 from typing import Any
 
 import netCDF4
 import numpy as np
 
-from mpishard.executor.communicator import Communicator
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, index_of
 from mpishard.storage.formats.hdf5.heaps import check_heaps
 from mpishard.storage.formats.interface import (
     DEFAULT_NAME,
-    Draft,
     Entry,
     Refusal,
     Target,
@@ -78,10 +77,6 @@ class NetcdfReader:
 open_reader = NetcdfReader
 
 
-def drafting(target: Target, communicator: Communicator) -> AbstractContextManager[Draft]:
-    return through_first_rank(target, communicator, _open_draft)
-
-
 @contextmanager
 def _open_draft(draft: str, target: Target) -> Iterator[Write]:
     def write(box: Box, elements: Array) -> None:
@@ -98,6 +93,9 @@ def _open_draft(draft: str, target: Target) -> Iterator[Write]:
     finally:
         with _LOCK:
             file.close()
+
+
+drafting = partial(through_first_rank, _open_draft)
 
 
 def _opened(path: str) -> netCDF4.Dataset:
