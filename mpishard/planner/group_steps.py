@@ -5,7 +5,8 @@ Each function gives the step, and the shape of every member's result (None for n
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import accumulate
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
@@ -13,13 +14,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from mpishard.errors import MismatchError, ShardingError, who_has_what
-from mpishard.layout.box import Box, Shape, whole
+from mpishard.layout.box import Box, Shape, size_of, whole
 from mpishard.layout.mesh import line, single
 from mpishard.layout.sharding import Sharding
-from mpishard.planner.direct import Direct
-from mpishard.planner.parts import Piece
+from mpishard.planner.parts import Message, Part, Piece
 from mpishard.planner.planning import plan
-from mpishard.planner.steps import Step
+from mpishard.planner.steps import CHUNKS_IN_FLIGHT, Collective, Step, bounded
 
 
 class Blocks(NamedTuple):
@@ -32,12 +32,71 @@ class Blocks(NamedTuple):
 Planned: TypeAlias = tuple[Step | None, Sequence[Shape | None]]
 
 
-def all_gather(blocks: Blocks, gather_axis: int) -> Planned:
-    return _gathered("all_gather", blocks, gather_axis, None)
+@dataclass(frozen=True)
+class Direct:
+    """A step among the members of a group, given by what each has for each other one.
+
+    Their blocks need not be parts of any one array.
+    """
+
+    op: str
+    members: int
+    dtype: np.dtype[Any]
+    piece: Callable[[int, int], Piece | None]
+    """`piece(sender, receiver)`; a rank asks only for those that concern it."""
+    largest: int
+    """The elements in the longest piece between any two members."""
+    native: str | None = None
+    """The MPI collective that has this pattern, if any."""
+    even: bool = False
+    root: int = 0
+
+    @property
+    def collective(self) -> Collective | None:
+        if self.native is None:
+            return None
+        return Collective(self.native, line(self.members), (0,), self.largest, self.even, self.root)
+
+    @property
+    def scratch_bytes(self) -> int:
+        least = max(CHUNKS_IN_FLIGHT, 2 * self.members) * self.dtype.itemsize
+        return bounded(2 * least * self.largest, least if self.largest else 0, None)
+
+    @property
+    def signature(self) -> str:
+        return f"{self.op} {self.dtype.str} {self.largest}"
+
+    def part(self, rank: int) -> Part:
+        def pieces(sender: int, receiver: int) -> tuple[Piece, ...]:
+            piece = self.piece(sender, receiver)
+            return (piece,) if piece and size_of(piece.source) else ()
+
+        count, turns = self.members, range(1, self.members)
+        sends = (Message(to := (rank + turn) % count, turn, pieces(rank, to)) for turn in turns)
+        receives = (Message(by := (rank - turn) % count, turn, pieces(by, rank)) for turn in turns)
+        return Part(
+            pieces(rank, rank),
+            tuple(message for message in sends if message.pieces),
+            tuple(message for message in receives if message.pieces),
+        )
 
 
-def gather(blocks: Blocks, gather_axis: int, root: int) -> Planned:
-    return _gathered("gather", blocks, gather_axis, root)
+def all_gather(blocks: Blocks, axis: int) -> Planned:
+    return gather(blocks, axis, None)
+
+
+def gather(blocks: Blocks, axis: int, root: int | None) -> Planned:
+    shapes, count = blocks.shapes, len(blocks.shapes)
+    result, starts = _joined(shapes, axis, blocks)
+
+    def piece(sender: int, receiver: int) -> Piece | None:
+        shape, wanted = shapes[sender], root in (None, receiver)
+        return Piece(whole(shape), _at(shape, axis, starts[sender])) if wanted else None
+
+    op, native = ("all_gather", "allgather") if root is None else ("gather", None)
+    largest, even = max(map(prod, shapes)), len(set(shapes)) == 1
+    step = Direct(op, count, blocks.dtype, piece, largest, native, even)
+    return step, [result if root in (None, member) else None for member in range(count)]
 
 
 def all_slice(blocks: Blocks, slice_axis: int) -> Planned:
@@ -130,19 +189,6 @@ def exchange(
         return Piece(_at(shape, 0, going[receiver]), _at(shape, 0, coming[sender]))
 
     return Direct("exchange", len(sent), dtype, piece, most * prod(row), "alltoall")
-
-
-def _gathered(op: str, blocks: Blocks, axis: int, root: int | None) -> Planned:
-    shapes, count = blocks.shapes, len(blocks.shapes)
-    result, starts = _joined(shapes, axis, blocks)
-
-    def piece(sender: int, receiver: int) -> Piece | None:
-        shape, wanted = shapes[sender], root in (None, receiver)
-        return Piece(whole(shape), _at(shape, axis, starts[sender])) if wanted else None
-
-    native, even = "allgather" if root is None else None, len(set(shapes)) == 1
-    step = Direct(op, count, blocks.dtype, piece, max(map(prod, shapes)), native, even)
-    return step, [result if root in (None, member) else None for member in range(count)]
 
 
 def _reduced(blocks: Blocks, reduction: str, target: Sharding) -> Planned:
