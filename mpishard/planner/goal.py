@@ -22,9 +22,6 @@ def goal_of(source: Layout, target: Layout) -> tuple[Layout, Layout]:
     alike = (have.mesh, have.reduction) == (want.mesh, want.reduction)
     kept = set(have.partial) & set(want.partial) if alike else set()
     dropped, added = (tuple(a for a in each.partial if a not in kept) for each in (have, want))
-    return (
-        replace(have, partial=dropped) if dropped else have.complete(),
-        replace(want.complete(), vacant=added)
-        if added and want.reduction != "average"
-        else want.complete(),
-    )
+    vacant = () if want.reduction == "average" else added
+    have = replace(have, partial=dropped) if dropped else have.complete()
+    return have, replace(want.complete(), vacant=vacant) if vacant else want.complete()

@@ -1,6 +1,5 @@
 """From two shardings to a schedule."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -81,24 +80,14 @@ def _plan(
     max_scratch: int | None,
     modes: Modes | None,
 ) -> Schedule:
-    steps = tuple(_steps(source._layout(shape), target._layout(shape), dtype, modes, max_scratch))
-    check_scratch(max_scratch, max((step.least_scratch for step in steps), default=0))
-    return Schedule(shape, dtype, source, target, steps, modes)
-
-
-def _steps(
-    source: Layout,
-    target: Layout,
-    dtype: np.dtype[Any],
-    modes: Modes | None,
-    max_scratch: int | None,
-) -> Iterator[Move | Reduce]:
-    have, want = goal_of(source, target)
+    layout = target._layout(shape)
+    have, want = goal_of(source._layout(shape), layout)
+    steps: list[Move | Reduce] = []
     if have.partial:
-        yield Reduce.between(have, want, dtype, max_scratch)
-    elif have != want:
-        route = Route(have, want)
-        if pattern := pattern_of(route):
-            yield Move(pattern, route, dtype, max_scratch)
-    if modes is not None and target.has_halo:
-        yield halo_step(target, dtype, modes, max_scratch)
+        steps.append(Reduce.between(have, want, dtype, max_scratch))
+    elif have != want and (pattern := pattern_of(route := Route(have, want))):
+        steps.append(Move(pattern, route, dtype, max_scratch))
+    if modes is not None and layout.has_halo:
+        steps.append(halo_step(layout, dtype, modes, max_scratch))
+    check_scratch(max_scratch, max((step.least_scratch for step in steps), default=0))
+    return Schedule(shape, dtype, source, target, tuple(steps), modes)

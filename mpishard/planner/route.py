@@ -48,14 +48,10 @@ class Route:
 
     @cached_property
     def spans(self) -> list[Spans]:
-        source, target, modes = self.source, self.target, self.modes
-        ghosts = zip(target.halo, modes) if modes else [((0, 0), None)] * len(target.shape)
-        return [
-            Spans(have, want, halo, mode, self.windows[dim] if self.windows else None)
-            for dim, (have, want, (halo, mode)) in enumerate(
-                zip(source.offsets, target.offsets, ghosts)
-            )
-        ]
+        source, target, ndim = self.source, self.target, len(self.target.shape)
+        halos = target.halo if self.modes else ((0, 0),) * ndim
+        modes, windows = self.modes or (None,) * ndim, self.windows or (None,) * ndim
+        return list(map(Spans, source.offsets, target.offsets, halos, modes, windows))
 
     def part(self, rank: int) -> Part:
         keeps: list[Piece] = []
@@ -109,10 +105,9 @@ class Route:
         number, group, replica = seats[row].T
         own_number, own_group, own_replica, wanted = self._receiver_table
         turn = own_replica + np.where(own_number < 0, 0, own_number - number)  # As in `_sender`.
-        serves = (holders[row] == senders) & (group == own_group)
-        elements: NDArray[np.intp] = (serves & (replica == turn % len(self._senders[0][0]))).astype(
-            np.intp
-        )
+        its_turn = replica == turn % len(self._senders[0][0])
+        serves = (holders[row] == senders) & (group == own_group) & its_turn
+        elements: NDArray[np.intp] = serves.astype(np.intp)
         for spans, have, want in zip(self.spans, held[row].T, wanted):
             elements *= spans.elements(have, want)
         return elements

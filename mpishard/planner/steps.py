@@ -91,24 +91,19 @@ class Move:
 
     @cached_property
     def collective(self) -> Collective | None:
-        mesh, traffic = self.route.target.mesh, self.route.traffic
-        elements = prod(self.route.source.shape)
+        source, target, largest = self.route.source, self.route.target, self.route.traffic.largest
         if self.op not in ("all_gather", "all_to_all", "exchange"):
             return None
-        if not any(self.route.target.axes) and traffic.largest == elements:  # One block has it all.
-            block = tuple(offsets.count(0) - 1 for offsets in self.route.source.offsets)
-            root, *replicas = self.route.source.holders[block].tolist()
-            if not replicas and root in self.route.target.blocks and not self.route.target.vacant:
-                return Collective(
-                    "bcast", mesh, tuple(range(len(mesh.shape))), elements, True, root
-                )
+        if not any(target.axes) and largest == prod(source.shape):  # One block has it all.
+            block = tuple(offsets.count(0) - 1 for offsets in source.offsets)
+            root, *replicas = source.holders[block].tolist()
+            if not replicas and root in target.blocks and not target.vacant:
+                axes = tuple(range(len(target.mesh.shape)))
+                return Collective("bcast", target.mesh, axes, largest, True, root)
         if self.op == "exchange":
             return None
-        even = all(
-            len(set(np.diff(offsets))) == 1
-            for offsets in self.route.source.offsets + self.route.target.offsets
-        )
-        return Collective(self.op.replace("_", ""), mesh, self.pattern.axes, traffic.largest, even)
+        even = all(len(set(np.diff(offsets))) == 1 for offsets in source.offsets + target.offsets)
+        return Collective(self.op.replace("_", ""), target.mesh, self.pattern.axes, largest, even)
 
     @cached_property
     def least_scratch(self) -> int:
