@@ -10,11 +10,9 @@ import numpy as np
 from mpi4py import MPI
 
 import mpishard as ms
-from mpishard.bench.rig import Rig
+from mpishard.bench.rig import Call, Rig
 from mpishard.bench.sizes import even_side
 from mpishard.executor.memory.buffers import Array, to_host
-
-Call = Callable[[], object]
 
 
 class Contest(NamedTuple):
@@ -51,9 +49,9 @@ class Case(NamedTuple):
     fixed: tuple[int, ...] = ()
     """The lengths of further dimensions, which do not grow."""
 
-    def prepare(self, n: int, device: str = "cpu", comm: MPI.Intracomm = MPI.COMM_WORLD) -> Contest:
-        """Set up on all ranks of `comm`, for a side of `n`, which their number must divide."""
-        return self.build(Rig(device, comm), n)
+    def prepare(self, n: int, device: str = "cpu") -> Contest:
+        """Set up on all ranks, for a side of `n`, which their number must divide."""
+        return self.build(Rig(device), n)
 
     def side_for(self, scale: float) -> int:
         """The side of an array with `scale` times the bytes, which the ranks split evenly."""
@@ -82,15 +80,13 @@ def gather_columns(rig: Rig, n: int) -> Contest:
     result, blocks = xp.ones((n, n)), xp.ones((ranks, *x.local.shape))
     all_gather = rig.call(rig.comm.Allgather, x.local, blocks)
 
-    def on_host() -> None:
+    def plain() -> None:
         all_gather()
-        np.concatenate(blocks, axis=1, out=result)
+        if rig.on_host:
+            np.concatenate(blocks, axis=1, out=result)
+        else:
+            xp.copyto(result.reshape(n, ranks, n // ranks), blocks.transpose(1, 0, 2))
 
-    def on_gpu() -> None:
-        all_gather()
-        xp.copyto(result.reshape(n, ranks, n // ranks), blocks.transpose(1, 0, 2))
-
-    plain = on_host if rig.on_host else on_gpu
     return _reshard(
         rig, x, out, plain, result, floor=lambda: xp.copyto(blocks.reshape(n, n), result)
     )
@@ -157,19 +153,12 @@ def halo_stencil(rig: Rig, n: int) -> Contest:
     )
 
 
-def all_reduce(rig: Rig, n: int, ndim: int = 2) -> Contest:
-    xp, shape = rig.xp, (n,) * ndim
-    x, out = rig.random(shape, rig.pending()), ms.ones(shape, sharding=rig.everywhere())
-    block, result, spare = x.local, xp.ones(shape), xp.ones(shape)
-    plain = rig.call(rig.comm.Allreduce, block, result)
-    return _reshard(rig, x, out, plain, result, floor=lambda: xp.copyto(spare, block))
-
-
-def reduce_scatter(rig: Rig, n: int) -> Contest:
-    xp = rig.xp
-    x, out = rig.random((n, n), rig.pending()), ms.ones((n, n), sharding=rig.split(0))
-    block, result, spare = x.local, xp.ones(out.local.shape), xp.ones((n, n))
-    plain = rig.call(rig.comm.Reduce_scatter_block, block, result)
+def reduction(rig: Rig, n: int, ndim: int = 2, scatters: bool = False) -> Contest:
+    xp, shape, target = rig.xp, (n,) * ndim, rig.split(0) if scatters else rig.everywhere()
+    x, out = rig.random(shape, rig.pending()), ms.ones(shape, sharding=target)
+    block, result, spare = x.local, xp.ones(out.local.shape), xp.ones(shape)
+    mpi = rig.comm.Reduce_scatter_block if scatters else rig.comm.Allreduce
+    plain = rig.call(mpi, block, result)
     return _reshard(rig, x, out, plain, result, floor=lambda: xp.copyto(spare, block))
 
 
@@ -195,9 +184,9 @@ CASES = {
     "gather-0": Case("all-gather of dimension 0", gather_rows, 4096, 2),
     "halo": Case("periodic halo on the last axis", periodic_halo, 256, 3),
     "stencil": Case("halo and 5-point stencil", halo_stencil, 4096, 2),
-    "all-reduce": Case("all-reduce", all_reduce, 2048, 2),
-    "reduce-scatter": Case("reduce-scatter", reduce_scatter, 2048, 2),
-    "few-reshard": Case("all-reduce by reshard", partial(all_reduce, ndim=1), 8, 1),
+    "all-reduce": Case("all-reduce", reduction, 2048, 2),
+    "reduce-scatter": Case("reduce-scatter", partial(reduction, scatters=True), 2048, 2),
+    "few-reshard": Case("all-reduce by reshard", partial(reduction, ndim=1), 8, 1),
     "few-collective": Case("collectives.all_reduce", few_by_collective, 8, 1),
 }
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import mpishard as ms
 from mpishard.bench.cases import Case, Contest
-from mpishard.bench.rig import Rig
+from mpishard.bench.rig import Call, Rig
 from mpishard.bench.stencils import Rows, smooth
 from mpishard.executor.memory.buffers import Array
 
@@ -96,12 +96,7 @@ def sort(rig: Rig, n: int) -> Contest:
     )
 
 
-def _contest(
-    rig: Rig,
-    ours: Callable[[], Any],
-    plain: Callable[[], Array],
-    floor: Callable[[], object],
-) -> Contest:
+def _contest(rig: Rig, ours: Callable[[], Any], plain: Callable[[], Array], floor: Call) -> Contest:
     result = ours()
     return Contest(rig, ours, plain, floor, (result.local, plain().copy()), result.size)
 

@@ -13,6 +13,8 @@ import mpishard as ms
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 
+Call = Callable[[], object]
+
 
 class Rig:
     """Made by all ranks of `comm`, which lie in a line."""
@@ -51,9 +53,7 @@ class Rig:
             block.set(values)
             self.finish()  # The upload must not outlive the values.
 
-    def call(
-        self, mpi: Callable[[Any, Any], object], send: Any, receive: Any
-    ) -> Callable[[], object]:
+    def call(self, mpi: Callable[[Any, Any], object], send: Any, receive: Any) -> Call:
         """`mpi(send, receive)` on contiguous blocks. On a GPU that is `get`, the call, and `set`."""
         if self.on_host:
             return partial(mpi, send, receive)
@@ -66,7 +66,7 @@ class Rig:
 
         return through_the_host
 
-    def shift(self, offset: int, send: Array, receive: Array) -> Callable[[], object]:
+    def shift(self, offset: int, send: Array, receive: Array) -> Call:
         """As `call`, for a Sendrecv to the next rank (1) or the one before (-1), in a ring."""
         to, source = (self.above, self.below)[::offset]
         sendrecv = self.comm.Sendrecv

@@ -10,8 +10,8 @@ from typing import Any
 
 from mpi4py import MPI
 
-from mpishard.bench.cases import Call, Contest
-from mpishard.bench.rig import Rig
+from mpishard.bench.cases import Contest
+from mpishard.bench.rig import Call, Rig
 
 CASE_SECONDS = 4.0
 _SAMPLE_SECONDS = 0.01  # Short calls are repeated this long, so that the barrier does not count.
