@@ -26,19 +26,12 @@ def _rank_counts(context: click.Context, flag: click.Parameter, text: str) -> li
     return sorted(set(map(int, words)))
 
 
-@click.command()
-@click.option(
-    "--ranks",
-    default="1,2,4",
-    show_default=True,
-    callback=_rank_counts,
-    help="The rank counts to run.",
-)
+@click.command(context_settings={"show_default": True})
+@click.option("--ranks", default="1,2,4", callback=_rank_counts, help="The rank counts to run.")
 @click.option(
     "--scaling",
     type=click.Choice(["strong", "weak"]),
     default="strong",
-    show_default=True,
     help="Keep the whole array the same size (strong), or the bytes on each rank (weak).",
 )
 @click.option(
@@ -46,15 +39,10 @@ def _rank_counts(context: click.Context, flag: click.Parameter, text: str) -> li
     type=click.IntRange(min=1, max=1 << 24),
     metavar="N",
     default=2048,
-    show_default=True,
     help="The array has N x N float64 elements: in all (strong), or on each rank (weak).",
 )
 @click.option(
-    "--device",
-    type=click.Choice(["cpu", "cuda"]),
-    default="cpu",
-    show_default=True,
-    help="Where the blocks are.",
+    "--device", type=click.Choice(["cpu", "cuda"]), default="cpu", help="Where the blocks are."
 )
 @click.option(
     "--out",
