@@ -47,14 +47,14 @@ def writing(target: Target, communicator: Communicator) -> Iterator[Writer]:
 
 def checked_format(target: Target) -> str:
     """The target's format, if that can hold what is asked of it."""
-    path, name, entry, append = target
+    path, name, (shape, _, dims, attrs, *_), append = target
     kind = format_to_write(path)
     with reported("save", path):
         if append and kind != "zarr":
             raise Refusal(
                 "only zarr can append safely.\nEnd the name in .zarr, or leave out append=."
             )
-        if kind == "npy" and (name or entry.dims or entry.attrs):
+        if kind == "npy" and (name or dims or attrs):
             raise Refusal(
                 "a .npy file holds one array, without name=, dims= or attrs=.\n"
                 "Leave them out, or end the name in .zarr, .h5 or .nc."
@@ -64,8 +64,12 @@ def checked_format(target: Target) -> str:
                 f"{name!r} cannot be an array's name.\nUse one such as 'u' or 'ocean/salt', "
                 "whose parts do not start with a dot."
             )
-        _check_dims(entry.dims, len(entry.shape), append)
-        for key, value in entry.attrs.items():
+        if dims is not None and not _are_dims(dims, len(shape), append):
+            raise Refusal(
+                f"dims={dims!r} does not name the dimensions of an array that has {len(shape)}.\n"
+                "Give one string for each, without a slash."
+            )
+        for key, value in attrs.items():
             if not (isinstance(key, str) and key and _is_attribute(value)):
                 raise Refusal(
                     f"the attribute {key!r}: {value!r:.100} cannot be stored.\n"
@@ -78,19 +82,11 @@ def _is_name(part: str) -> bool:
     return bool(part) and part[0] != "." and part != "zarr.json" and not {"\0", "\\"} & set(part)
 
 
-def _check_dims(dims: Any, ndim: int, append: bool) -> None:
-    if dims is not None and not (
-        isinstance(dims, tuple)
-        and len(dims) in (ndim, ndim + append)
-        and all(
-            dim is None or (isinstance(dim, str) and _is_name(dim) and "/" not in dim)
-            for dim in dims
-        )
-    ):
-        raise Refusal(
-            f"dims={dims!r} does not name the dimensions of an array that has {ndim}.\n"
-            "Give one string for each, without a slash."
-        )
+def _are_dims(dims: Any, ndim: int, append: bool) -> bool:
+    if not isinstance(dims, tuple) or len(dims) not in (ndim, ndim + append):
+        return False
+    named = (dim for dim in dims if dim is not None)
+    return all(isinstance(dim, str) and _is_name(dim) and "/" not in dim for dim in named)
 
 
 def _is_attribute(value: Any) -> bool:
