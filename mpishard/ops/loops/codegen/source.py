@@ -108,7 +108,7 @@ def source_of(loop: Loop, body: Body, nest: Nest, stored: tuple[str, ...]) -> st
         return f"{verb}_{names[k]}_{max(0, home - first + 1)}({', '.join((where, *value))})"
 
     def point(k: int, level: int) -> None:
-        at = "".join(f"i{d}, " for d in range(level))
+        at = "".join(f"at{d}, " for d in range(level))
         strides = depth * (1 + k)
         before[level].append(f"p{k} = row(table, {addresses + k}, {strides}, ({at}))")
         if nest.walks[k] == "strided":
@@ -148,7 +148,8 @@ def source_of(loop: Loop, body: Body, nest: Nest, stored: tuple[str, ...]) -> st
         after[chunk] += parts.end_chunk
         after[level].append(access("store", k, parts.result))
 
-    heads = [f"for i{d} in range(load_i8_0(table, {d})):" for d in range(inner)]
+    # Not i1, i2 and so on, which are the names of types.
+    heads = [f"for at{d} in range(load_i8_0(table, {d})):" for d in range(inner)]
     if any(after[chunk]) and not nest.width:
         step = _STREAM_CHUNK if nest.streamed else _CHUNK
         heads += [f"for start in range(0, width, {step}):", "for i in range(start, stop):"]
