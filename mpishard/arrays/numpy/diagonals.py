@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard.arrays.core.aliases import Alias, c_strides
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import apply
+from mpishard.arrays.core.calling import apply, sharded
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered
 from mpishard.arrays.core.views import transposed
@@ -49,7 +49,7 @@ def trace(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    total = np.sum(diagonal(a, offset, axis1, axis2), -1, dtype, keepdims=True)
+    total = np.sum(diagonal(sharded(a, out), offset, axis1, axis2), -1, dtype, keepdims=True)
     return delivered(total[..., 0], out, casting="unsafe")
 
 
@@ -123,7 +123,8 @@ def _main_diagonal(x: ShardedArray, count: int) -> Points:
 def _triangle(m: ShardedArray, k: int, lower: bool) -> Any:
     if not m.ndim:
         raise TypeError("a triangle needs an array with dimensions")
-    return apply(triangle_p, m, k=operator.index(k), lower=lower)
+    beyond = max(m.shape) + 1  # A huge k would overflow, but only on the ranks with elements.
+    return apply(triangle_p, m, k=max(-beyond, min(operator.index(k), beyond)), lower=lower)
 
 
 def _all_true(matrix: ShardedArray) -> Any:

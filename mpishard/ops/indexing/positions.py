@@ -44,7 +44,9 @@ def unravel_p(context: KernelContext, positions: Array, *, shape: Shape, as_inde
 def _ravel_rule(*coordinates: Spec, shape: Shape, modes: tuple[str, ...]) -> Rule:
     ndim = max(len(spec.shape) for spec in coordinates)
     dims = [broadcast_dims(len(spec.shape), ndim) for spec in coordinates]
-    return Rule(dims, [range(ndim)], [_INTP], may_raise="raise" in modes)
+    # No coordinate can be clipped or wrapped into an empty dimension.
+    may_raise = 0 in shape or not {"clip", "wrap"}.issuperset(modes)
+    return Rule(dims, [range(ndim)], [_INTP], may_raise=may_raise)
 
 
 @blockwise("ravel_multi_index", _ravel_rule, writes=(), aliases=())
