@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from mpishard.arrays.core.arguments import NOT_GIVEN, axes_of
+from mpishard.arrays.core.arguments import NOT_GIVEN, axes_of, integer, integer_tuple
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, is_split, operand, sharded
 from mpishard.arrays.core.elementwise import cast, converted, elementwise
@@ -39,6 +39,8 @@ def reduced(
     keepdims = keepdims is not NOT_GIVEN and bool(keepdims)
     seeded = initial is not NOT_GIVEN and initial is not None
     start = seeded or initial
+    if axis is not None and type(axis) is not int:  # An array may stand for it, but has no hash.
+        axis = integer_tuple(axis) if isinstance(axis, tuple) else integer(axis)
     axes, result = _checked(ufunc, x.shape, x.dtype, axis, dtype, start, bool(masks))
     widened = result.char == "e" and ufunc in (np.add, np.multiply)
     if widened:  # As in NumPy, only the total is rounded to float16.

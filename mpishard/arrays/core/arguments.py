@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,25 @@ def unless_none(*values: Any) -> list[Any]:
     return [each for each in values if each is not None]
 
 
+def integer(given: Any) -> int:
+    """A length or an axis, for which NumPy takes no boolean."""
+    if isinstance(given, bool):
+        raise TypeError(f"a length or an axis must be an integer, but is {given}.\nUse int().")
+    return operator.index(given)
+
+
 def integer_tuple(given: Any) -> tuple[int, ...]:
     """One integer or several, with NumPy's error for anything else."""
-    return tuple(map(operator.index, given if np.iterable(given) else [given]))
+    return tuple(map(integer, given if np.iterable(given) else [given]))
+
+
+def stretched_for(out: Any, result: Any, fixed: Iterable[int] = ()) -> Any:
+    """The result broadcast to `out`, as a ufunc's is, unless the two differ along `fixed`."""
+    shape = getattr(out, "shape", result.shape)
+    if shape == result.shape or len(shape) < result.ndim:
+        return result
+    fits = all(shape[dim - result.ndim] == result.shape[dim] for dim in fixed)
+    return np.broadcast_to(result, shape) if fits else result
 
 
 def check_ndim(name: str, a: Any, least: int) -> None:
@@ -30,8 +47,8 @@ def check_ndim(name: str, a: Any, least: int) -> None:
 def flat_unless_axis(x: Any, axis: int | None) -> tuple[Any, int]:
     """The array and the dimension to work along. Without `axis`, that is a line of all its elements."""
     if axis is None or not x.ndim:
-        x, axis = x.reshape(x.size), axis or 0
-    return x, normalize_axis_index(axis, x.ndim)
+        x, axis = x if x.ndim == 1 else x.reshape(x.size), 0 if axis is None else axis
+    return x, normalize_axis_index(integer(axis), x.ndim)
 
 
 def axes_of(x: Any, axis: Any) -> tuple[int, ...]:

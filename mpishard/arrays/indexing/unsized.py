@@ -120,6 +120,9 @@ class Unsized(ShardedArray):
             return self._reduced(function, *arguments[1:], **keywords)
         raise _unknown_length()
 
+    def clip(self, min: Any = None, max: Any = None, **options: Any) -> Any:
+        return np.clip(self, min, max, **options)
+
     def __repr__(self) -> str:
         return f"<a selection of {self.dtype} by a mask, while jit traces>"
 
@@ -169,5 +172,5 @@ def _method(function: Any) -> Any:
 
 
 for _function in (*_TOTALS, *_EXTREMES, *_ELEMENTWISE):
-    if hasattr(np.ndarray, _function.__name__):
+    if hasattr(np.ndarray, _function.__name__) and _function is not np.clip:
         setattr(Unsized, _function.__name__, _method(_function))

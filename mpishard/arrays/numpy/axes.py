@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from mpishard.arrays.core.arguments import axes_of, check_ndim
+from mpishard.arrays.core.arguments import axes_of, check_ndim, integer_tuple
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, scalar_if_0d
 from mpishard.arrays.core.dispatch import implements
@@ -20,7 +20,7 @@ def transpose(a: ShardedArray, axes: Any = None) -> ShardedArray:
         return transposed(a, range(a.ndim)[::-1])
     if np.size(axes) != a.ndim:
         raise ValueError("axes don't match array")
-    return transposed(a, normalize_axis_tuple(axes, a.ndim))
+    return transposed(a, normalize_axis_tuple(integer_tuple(axes), a.ndim))
 
 
 @implements(np.ndarray.transpose)

@@ -49,17 +49,22 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: 
 
 @implements(np.clip)
 def clip(
-    a: Any,
-    a_min: Any = None,
-    a_max: Any = None,
-    out: Any = None,
-    *,
-    min: Any = None,
-    max: Any = None,
-    where: Any = True,
-    **options: Any,
+    a: Any, a_min: Any = NOT_GIVEN, a_max: Any = NOT_GIVEN, out: Any = None, **options: Any
 ) -> Any:
-    bounds = {"low": a_min if min is None else min, "high": a_max if max is None else max}
+    if a_min is NOT_GIVEN and a_max is NOT_GIVEN:
+        return clip_method(a, out=out, **options)
+    if a_min is NOT_GIVEN or a_max is NOT_GIVEN:
+        raise TypeError("clip takes a_min and a_max, but was given one.\nPass None for the other.")
+    if options.keys() & {"min", "max"}:
+        raise ValueError("clip takes a_min and a_max, or min= and max=, but was given both kinds.")
+    return clip_method(a, a_min, a_max, out, **options)
+
+
+@implements(np.ndarray.clip)
+def clip_method(
+    a: Any, min: Any = None, max: Any = None, out: Any = None, *, where: Any = True, **options: Any
+) -> Any:
+    bounds = {"low": min, "high": max}
     given = {side: bound for side, bound in bounds.items() if bound is not None}
     operands = a, *given.values()
     if out is None:

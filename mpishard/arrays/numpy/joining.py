@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from mpishard.arrays.core.arguments import integer
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, holds_sharded, lifted
 from mpishard.arrays.core.dispatch import implements
@@ -31,6 +32,7 @@ def concatenate(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
+    axis = None if axis is None else integer(axis)
     if isinstance(arrays, ShardedArray) and arrays.ndim > 1 and len(arrays):
         arrays = [_rows_joined(arrays, axis)]
     given = list(arrays)
@@ -63,7 +65,7 @@ def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     if isinstance(arrays, ShardedArray):
-        pieces: list[Any] = [moveaxis(arrays, 0, axis)]
+        pieces: list[Any] = [moveaxis(arrays, 0, axis := normalize_axis_index(axis, arrays.ndim))]
     else:
         pieces = list(map(arraylike, arrays))
         if len(shapes := {each.shape for each in pieces}) != 1:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.core.arguments import flat_unless_axis, integer_tuple
+from mpishard.arrays.core.arguments import flat_unless_axis
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, lifted, splits_in
 from mpishard.arrays.core.dispatch import implements
@@ -37,7 +38,7 @@ def repeat(a: ShardedArray, repeats: Any, axis: int | None = None) -> ShardedArr
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> ShardedArray:
-    outer = list(integer_tuple(reps))
+    outer = list(map(operator.index, reps if np.iterable(reps) else [reps]))
     x = with_ndim(lifted(A, reps)[0], len(outer))
     return _copies(x, [1] * (x.ndim - len(outer)) + outer, [1] * x.ndim)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mpishard.arrays.core.aliases import Alias, c_strides, memory_order
-from mpishard.arrays.core.arguments import integer_tuple
+from mpishard.arrays.core.arguments import NOT_GIVEN, integer_tuple
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete, splits_in
 from mpishard.arrays.core.dispatch import implements
@@ -23,14 +23,15 @@ from mpishard.ops.shape.reshape import reshape_p
 def reshape(
     a: ShardedArray,
     /,
-    shape: Any = None,
+    shape: Any = NOT_GIVEN,
     order: str | None = "C",
     *,
-    newshape: Any = None,
+    newshape: Any = NOT_GIVEN,
     copy: bool | None = None,
 ) -> ShardedArray:
     """`newshape` is what NumPy 2.0 calls `shape`."""
-    lengths = _resolved(newshape if shape is None else shape, a.size)
+    shape = newshape if shape is NOT_GIVEN else shape
+    lengths = a.shape if shape is None else _resolved(shape, a.size)
     order = _letter(a, order)
     if order == "K":
         raise ValueError("reshape takes the order 'C', 'F' or 'A', but not 'K'.")
@@ -43,8 +44,7 @@ def reshape(
 def reshape_method(
     a: ShardedArray, first: Any, /, *more: Any, order: str | None = "C", copy: bool | None = None
 ) -> ShardedArray:
-    shape = (first, *more) if more else a.shape if first is None else first
-    return reshape(a, shape, order, copy=copy)
+    return reshape(a, (first, *more) if more else first, order, copy=copy)
 
 
 @implements(np.ravel)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from mpishard.arrays.core.arguments import stand_in, zero_element
+from mpishard.arrays.core.arguments import flat_unless_axis, stand_in, zero_element
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, sharded
 from mpishard.arrays.core.dispatch import implements
@@ -53,9 +53,7 @@ def _parameters(
 
 def _running(ufunc: np.ufunc) -> Callable[..., Any]:
     def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        x = with_ndim(sharded(a, out), 1)
-        flat = np.ravel(x) if axis is None and x.ndim > 1 else x
-        return accumulate(ufunc, flat, normalize_axis_index(axis or 0, flat.ndim), dtype, out)
+        return accumulate(ufunc, *flat_unless_axis(sharded(a, out), axis), dtype, out)
 
     return running
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from mpishard.arrays.core.arguments import flat_unless_axis
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import apply, lifted
+from mpishard.arrays.core.calling import apply, lifted, replicated
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import assign
-from mpishard.arrays.core.views import along, with_ndim
+from mpishard.arrays.core.views import along
 from mpishard.ops.order.sorting import argsort_p, blocks_in_line_p, sort_p
 
 
@@ -30,7 +31,7 @@ def argsort(
     a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> Any:
     np.argsort(np.empty(0, a.dtype), kind=kind, order=order, stable=stable)
-    a, axis = _lanes(with_ndim(a, 1), axis)
+    a, axis = flat_unless_axis(a, axis)
     return apply(argsort_p, a, axis=axis, fields=_fields(order))
 
 
@@ -47,7 +48,7 @@ def partition(
 def argpartition(
     a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
 ) -> Any:
-    a, axis = _lanes(with_ndim(a, 1), axis)
+    a, axis = flat_unless_axis(a, axis)
     kth = _checked_kth(a, kth, axis, kind, order)
     return apply(argsort_p, a, axis=axis, fields=_fields(order), kth=kth)
 
@@ -115,7 +116,10 @@ def _fields(order: Any) -> tuple[str, ...]:
 
 
 def _checked_kth(a: ShardedArray, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ...]:
-    positions, length = np.asarray(kth), a.shape[axis]
+    positions, length = (
+        np.asarray(replicated(kth) if isinstance(kth, ShardedArray) else kth),
+        a.shape[axis],
+    )
     np.partition(np.zeros(1, a.dtype), np.zeros_like(positions), kind=kind, order=order)
     for position in (each := positions.astype(np.intp).ravel().tolist()):
         if a.size and not -length <= position < length:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from mpishard.arrays.core.arguments import flat_unless_axis
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, lifted
 from mpishard.arrays.core.dispatch import implements
@@ -25,8 +26,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     if axis is None:
         found = flat_points(a, _within(indices, a.size, mode)).probe()
     else:
-        a = a if a.ndim else a[None]
-        axis = normalize_axis_index(axis, a.ndim)
+        a, axis = flat_unless_axis(a, axis)
         found = points(a, [_within(indices, a.shape[axis], mode)], axis, [axis]).probe()
     return delivered(found, out)
 
