@@ -78,11 +78,8 @@ def selected(x: ShardedArray, entries: Sequence[Any]) -> Points | Masked:
             dim += not isinstance(entry, int | np.integer)
         else:
             covered = x.shape[axis : axis + width]
-            if entry.dtype == bool and entry.shape != covered:
-                raise IndexError(
-                    f"a mask of shape {entry.shape} does not match the lengths {covered} that the "
-                    f"array has from axis {axis} on"
-                )
+            if entry.dtype == bool:
+                entry = fitted_mask(entry, covered, axis)
             arrays[dim] = (entry if width else entry[None]), axis
             basic += [_ALL] * width or [None]
             dim += width or 1
@@ -94,6 +91,18 @@ def selected(x: ShardedArray, entries: Sequence[Any]) -> Points | Masked:
             return Masked(view, array, first)
         return Masked(_in_front(view, range(first, first + array.ndim)), array, 0)
     return _points(view, arrays, adjacent)
+
+
+def fitted_mask(mask: Any, covered: Shape, axis: int) -> Any:
+    """As in NumPy, an empty dimension of a mask fits any length, and selects nothing."""
+    if mask.shape == covered:
+        return mask
+    if mask.ndim != len(covered) or any(n not in (0, m) for n, m in zip(mask.shape, covered)):
+        raise IndexError(
+            f"a mask of shape {mask.shape} does not match the lengths {covered} that the "
+            f"array has from axis {axis} on"
+        )
+    return np.broadcast_to(False, covered)
 
 
 def as_points(selection: Points | Masked) -> Points:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.core.arguments import NOT_GIVEN
+from mpishard.arrays.core.arguments import NOT_GIVEN, stretched_for
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import arraylike, lifted, python_scalar, scalar_if_0d
+from mpishard.arrays.core.calling import arraylike, lifted, python_scalar, scalar_if_0d, sharded
 from mpishard.arrays.core.dispatch import implements, unsupported
 from mpishard.arrays.core.elementwise import delivered, elementwise, update
 from mpishard.ops.loops import functions
@@ -34,7 +34,8 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
 
 @implements(np.piecewise)
 def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kw: Any) -> Any:
-    conditions = list(condlist) if isinstance(condlist, list | tuple) else [condlist]
+    several = isinstance(condlist, list | tuple) or np.ndim(condlist) > np.ndim(x)
+    conditions = list(condlist) if several else [condlist]
     x, *conditions = lifted(x, *conditions)
     conditions = [each.astype(bool, copy=False) for each in conditions]
     if len(funclist) == len(conditions) + 1:
@@ -140,7 +141,9 @@ def _all(flags: Any) -> Any:
 
 
 def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, out=None: delivered(elementwise(function, x), out)
+    return lambda x, out=None: delivered(
+        stretched_for(out, elementwise(function, sharded(x, out))), out
+    )
 
 
 for _function in (np.fix, np.i0, np.iscomplex, np.isneginf, np.isposinf, np.isreal, np.sinc):

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.core.arguments import one_element, unless_none
+from mpishard.arrays.core.arguments import one_element, stretched_for, unless_none
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered, in_memory_order
 from mpishard.arrays.core.views import transposed
 from mpishard.arrays.linalg.contraction import Term, contract
+from mpishard.arrays.rearranging import as_sizes
 from mpishard.ops.linalg.contraction import Labels
 
 
@@ -29,7 +30,7 @@ def einsum(
     casting: Any = "safe",
 ) -> Any:
     """Whatever `optimize` says, operands are taken in pairs and through BLAS, if it has the dtype."""
-    places = _places(operands)
+    operands, places = _read(operands)
     arrays = lifted(*(operands[at] for at in places), *unless_none(out))
     samples = _replaced(operands, places, [one_element(x) for x in arrays])
     if dtype is None and out is not None:
@@ -44,25 +45,29 @@ def einsum(
         result_word = [..., *sorted(once)]
     result = _expanded(result_word, broadcast)
     terms = list(map(_without_repeats, arrays, labels))
-    if len(terms) == 1:
-        x, own = terms[0]
-        if len(own) == len(result) and x.dtype == dtype:
-            return delivered(transposed(x, list(map(own.index, result))), out, casting)
-        terms.append(Term(lifted(np.ones((), dtype), x)[0], ()))
-    return delivered(in_memory_order(contract(terms, result, dtype), order), out, casting)
+    x, own = terms[0]
+    if len(terms) == 1 and len(own) == len(result) and x.dtype == dtype:
+        found = transposed(x, list(map(own.index, result)))
+    else:
+        ones = [Term(lifted(np.ones((), dtype), x)[0], ())] if len(terms) == 1 else []
+        found = in_memory_order(contract(terms + ones, result, dtype), order)
+    return delivered(
+        stretched_for(out, found) if np.ndim(out) == len(result) else found, out, casting
+    )
 
 
 @implements(np.einsum_path)
 def einsum_path(*operands: Any, optimize: Any = "greedy") -> Any:
-    places = _places(operands)
+    operands, places = _read(operands)
     hollow = [np.broadcast_to(0.0, arraylike(operands[at]).shape) for at in places]
     return np.einsum_path(*_replaced(operands, places, hollow), optimize=optimize)
 
 
-def _places(operands: Sequence[Any]) -> range:
-    """Where the arrays are: after the subscripts, or each before its list of labels."""
+def _read(operands: Sequence[Any]) -> tuple[tuple[Any, ...], range]:
+    """With plain labels, and where the arrays are: after the subscripts, or each before its list."""
     spelled = isinstance(operands[0], str | bytes)
-    return range(1, len(operands)) if spelled else range(0, len(operands) - 1, 2)
+    places = range(1, len(operands)) if spelled else range(0, len(operands) - 1, 2)
+    return tuple(x if at in places else as_sizes(x) for at, x in enumerate(operands)), places
 
 
 def _replaced(operands: Sequence[Any], places: range, arrays: list[Any]) -> list[Any]:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.core.arguments import flat_unless_axis
+from mpishard.arrays.core.arguments import flat_unless_axis, stretched_for
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import scalar_if_0d
+from mpishard.arrays.core.calling import scalar_if_0d, sharded
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered, elementwise
+from mpishard.arrays.rearranging import as_sizes
 
 for _name in ("capitalize", "lower", "swapcase", "title", "upper"):
     implements(getattr(np.strings, _name))(partial(elementwise, getattr(np.strings, _name)))
@@ -27,58 +28,47 @@ def datetime_as_string(
 
 
 @implements(np.is_busday)
-def is_busday(
-    dates: Any, weekmask: Any = None, holidays: Any = None, busdaycal: Any = None, out: Any = None
-) -> Any:
-    calendar = _calendar(weekmask, holidays, busdaycal)
-    return delivered(elementwise(np.is_busday, _days(dates), **calendar), out)
+def is_busday(dates: Any, *calendar: Any, **named: Any) -> Any:
+    return _by_calendar(np.is_busday, [dates], {}, *calendar, **named)
 
 
 @implements(np.busday_count)
-def busday_count(
-    begindates: Any,
-    enddates: Any,
-    weekmask: Any = None,
-    holidays: Any = None,
-    busdaycal: Any = None,
-    out: Any = None,
-) -> Any:
-    calendar = _calendar(weekmask, holidays, busdaycal)
-    found = elementwise(np.busday_count, _days(begindates), _days(enddates), **calendar)
-    return delivered(found, out)
+def busday_count(begindates: Any, enddates: Any, *calendar: Any, **named: Any) -> Any:
+    return _by_calendar(np.busday_count, [begindates, _days(enddates)], {}, *calendar, **named)
 
 
 @implements(np.busday_offset)
 def busday_offset(
-    dates: Any,
-    offsets: Any,
-    roll: str = "raise",
-    weekmask: Any = None,
-    holidays: Any = None,
-    busdaycal: Any = None,
-    out: Any = None,
+    dates: Any, offsets: Any, roll: str = "raise", *calendar: Any, **named: Any
 ) -> Any:
-    calendar = _calendar(weekmask, holidays, busdaycal)
-    found = elementwise(np.busday_offset, _days(dates), offsets, roll=roll, **calendar)
-    return delivered(found, out)
+    return _by_calendar(np.busday_offset, [dates, offsets], {"roll": roll}, *calendar, **named)
 
 
 def _days(dates: Any) -> Any:
     return dates if hasattr(dates, "dtype") else np.array(dates, "datetime64[D]")
 
 
-def _calendar(weekmask: Any, holidays: Any, calendar: Any) -> dict[str, tuple[Any, ...]]:
-    """As parameters, which must be hashable."""
+def _by_calendar(
+    function: Callable[..., Any],
+    operands: list[Any],
+    options: dict[str, Any],
+    weekmask: Any = None,
+    holidays: Any = None,
+    busdaycal: Any = None,
+    out: Any = None,
+) -> Any:
     given = {"weekmask": weekmask, "holidays": holidays}
-    given = {name: value for name, value in given.items() if value is not None}
-    if calendar is None:
-        calendar = np.busdaycalendar(**given)
+    given = {name: as_sizes(value) for name, value in given.items() if value is not None}
+    if busdaycal is None:
+        busdaycal = np.busdaycalendar(**given)
     elif given:
         raise ValueError(f"give busdaycal= or {next(iter(given))}=, but not both.")
-    return {
-        "weekmask": tuple(calendar.weekmask.tolist()),
-        "holidays": tuple(calendar.holidays.astype(str).tolist()),
-    }
+    options["weekmask"] = tuple(busdaycal.weekmask.tolist())  # Parameters must be hashable.
+    options["holidays"] = tuple(busdaycal.holidays.astype(str).tolist())
+    dates = sharded(_days(operands[0]), *operands, weekmask, holidays, out)
+    return delivered(
+        stretched_for(out, elementwise(function, dates, *operands[1:], **options)), out
+    )
 
 
 @implements(np.packbits)

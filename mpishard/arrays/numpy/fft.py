@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from mpishard.arrays.core.arguments import stretched_for
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, lifted
 from mpishard.arrays.core.dispatch import implements
@@ -25,7 +26,7 @@ def _register(kind: str) -> None:
 
     @implements(getattr(np.fft, kind))
     def along_one(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
-        return delivered(_transformed(_input(a, out), [(kind, axis, n)], norm), out)
+        return _into(out, _transformed(_input(a, out), [(kind, axis, n)], norm), [axis])
 
     @implements(getattr(np.fft, f"{kind}2"))
     def along_two(
@@ -39,7 +40,7 @@ def _register(kind: str) -> None:
     ) -> Any:
         x = _input(a, out)
         calls = _calls(kind, x, s, axes)
-        return delivered(_transformed(x, calls, norm), out) if calls else a
+        return _into(out, _transformed(x, calls, norm), [call[1] for call in calls]) if calls else a
 
 
 for _kind in ("fft", "ifft", "rfft", "irfft"):
@@ -49,15 +50,19 @@ for _kind in ("fft", "ifft", "rfft", "irfft"):
 @implements(np.fft.hfft)
 def hfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
     opposite = _OPPOSITE_NORMS[_checked_norm(norm)]
-    return delivered(
-        _transformed(np.conjugate(_input(a, out)), [("irfft", axis, n)], opposite), out
-    )
+    return np.fft.irfft(np.conjugate(_input(a, out)), n, axis, opposite, out)  # type: ignore[arg-type]
 
 
 @implements(np.fft.ihfft)
 def ihfft(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
     x = _transformed(_input(a, out), [("rfft", axis, n)], _OPPOSITE_NORMS[_checked_norm(norm)])
     update(x, np.conjugate, x)
+    return _into(out, x, [axis])
+
+
+def _into(out: Any, x: ShardedArray, axes: list[int]) -> Any:
+    if out is not None and np.ndim(out) == x.ndim:
+        x = stretched_for(out, x, [axis % x.ndim for axis in axes])
     return delivered(x, out)
 
 

@@ -13,7 +13,7 @@ from mpishard.arrays.core.dispatch import implements, unsupported
 from mpishard.arrays.core.elementwise import assign
 from mpishard.arrays.indexing.flat import flat_points, repeated_to, write_cyclic
 from mpishard.arrays.indexing.selection import stored
-from mpishard.arrays.indexing.subscripts import normalized
+from mpishard.arrays.indexing.subscripts import fitted_mask, normalized
 
 
 def _compared(compare: Any) -> Any:
@@ -82,9 +82,7 @@ class FlatIterator:
             return np.array(entry)
         if entry is ... or entry.dtype != bool:
             return entry
-        if entry.shape != (len(self),):
-            raise IndexError(f"a mask of shape {entry.shape} does not match {len(self)} elements")
-        return entry.nonzero()[0]
+        return fitted_mask(entry, (len(self),), 0).nonzero()[0]
 
 
 implements(np.flatiter)(FlatIterator)

@@ -56,7 +56,7 @@ def setitem(x: ShardedArray, index: Any, value: Any) -> None:
             value.store(selection.x, selection.mask, selection.axis)
             return
         value = stored(value, x.dtype)
-        if not others and first.dtype == bool and first.ndim == x.ndim and value.ndim > 1:
+        if not others and first.dtype == bool and first.shape == x.shape and value.ndim > 1:
             raise TypeError("values for a mask of the array's full shape must be 0-d or 1-d")
         selection.write(value)
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from mpishard.arrays.core.arguments import one_element, unless_none
+from mpishard.arrays.core.arguments import one_element, stretched_for, unless_none
 from mpishard.arrays.core.calling import lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered, in_memory_order
@@ -59,6 +59,9 @@ def core_product(
         index: list[range | None] = list(map(range, result.shape))
         index.insert(_labels(sample.ndim, "k", options.get("axis", axes[2])).index("k"), None)
         result = sliced(result, tuple(index))
+    elif out[0] is not None:
+        core = [dim for dim, label in enumerate(labels) if isinstance(label, str)]
+        result = stretched_for(out[0], result, core)
     return delivered(in_memory_order(result, order), out[0], casting)
 
 

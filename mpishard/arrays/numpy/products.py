@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from mpishard.arrays.core.arguments import one_element, unless_none
+from mpishard.arrays.core.arguments import one_element, stretched_for, unless_none
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import lifted, scalar_if_0d
 from mpishard.arrays.core.dispatch import implements
@@ -56,7 +56,8 @@ def outer(a: Any, b: Any, out: Any = None) -> Any:
     a, b, *_ = lifted(a, b, *unless_none(out))
     u, v = (x if x.ndim == 1 else x.ravel() for x in (a, b))
     dtype = np.outer(one_element(a), one_element(b)).dtype
-    return delivered(contract([Term(u, (0,)), Term(v, (1,))], (0, 1), dtype), out)
+    product = contract([Term(u, (0,)), Term(v, (1,))], (0, 1), dtype)
+    return delivered(stretched_for(out, product), out)
 
 
 @implements(np.linalg.outer)

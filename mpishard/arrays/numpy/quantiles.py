@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.core.arguments import NOT_GIVEN, axes_of, one_element
+from mpishard.arrays.core.arguments import NOT_GIVEN, axes_of, one_element, stretched_for
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, lifted, replicated
 from mpishard.arrays.core.dispatch import implements
@@ -15,6 +15,8 @@ from mpishard.arrays.core.elementwise import delivered
 from mpishard.arrays.reducing import aligned_weights, complain
 from mpishard.ops.core import WEAK_TYPES
 from mpishard.ops.order.quantiles import LEVELS_OUT_OF_RANGE, quantile_p
+
+_TAKEN = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
 def _median(function: Callable[..., Any], skip_nan: bool) -> None:
@@ -32,7 +34,7 @@ def _median(function: Callable[..., Any], skip_nan: bool) -> None:
         axes, dtype = axes_of(a, axis), function(np.ones(2, a.dtype)).dtype
         how = {"method": "median", "skip_nan": skip_nan, "dtype": dtype}
         found = apply(quantile_p, a, half, axes=tuple(sorted(axes)), **how)
-        return _finished(found, a.ndim, axes, out, keepdims)
+        return _finished(found, a.ndim, axes, out, keepdims, stretches=skip_nan, casting="unsafe")
 
 
 def _quantile(function: Callable[..., Any], skip_nan: bool, percent: bool) -> None:
@@ -64,7 +66,10 @@ def _quantile(function: Callable[..., Any], skip_nan: bool, percent: bool) -> No
             w: Any = aligned_weights(lifted(weights, a)[0], a, axis)
             w = w if w.shape == a.shape else np.broadcast_to(w, a.shape)
             found = _weighted(a, levels, axes, w, skip_nan)
-        return _finished(found, a.ndim, axes, out, keepdims)
+        # NumPy assigns what skips NaN, interpolates by a ufunc, and takes the other quantiles.
+        taken = method in _TAKEN or (method == "linear" and levels.dtype.kind in "biu")
+        casting = "unsafe" if skip_nan else "same_kind"
+        return _finished(found, a.ndim, axes, out, keepdims, skip_nan or not taken, casting)
 
 
 _median(np.median, skip_nan=False)
@@ -75,11 +80,14 @@ _quantile(np.percentile, skip_nan=False, percent=True)
 _quantile(np.nanpercentile, skip_nan=True, percent=True)
 
 
-def _finished(found: Any, ndim: int, axes: tuple[int, ...], out: Any, keepdims: Any) -> Any:
-    if not keepdims or keepdims is NOT_GIVEN:
-        return delivered(found, out)
-    found = found[(..., *(None if dim in axes else slice(None) for dim in range(ndim)))]
-    return found if out is None else delivered(found, out)
+def _finished(
+    found: Any, ndim: int, axes: Any, out: Any, keepdims: Any, stretches: bool, casting: str
+) -> Any:
+    if keepdims and keepdims is not NOT_GIVEN:
+        found = found[(..., *(None if dim in axes else slice(None) for dim in range(ndim)))]
+        if out is None:
+            return found
+    return delivered(stretched_for(out, found) if stretches else found, out, casting)
 
 
 def _weighted(a: Any, q: Any, axes: tuple[int, ...], weights: Any, skip_nan: bool) -> Any:
