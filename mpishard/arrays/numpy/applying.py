@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import complete, splits_in
+from mpishard.arrays.core.calling import complete, replicated, splits_in
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.views import transposed
 from mpishard.arrays.shard_map.wrapper import shard_map
@@ -34,12 +34,14 @@ def apply_along_axis(
     first = lines[(*[0] * last, slice(None))]
     check_replicable("apply_along_axis", first._value.spec)
     everywhere, (*others, along) = Sharding(arr.mesh), splits_in(lines)
-    model = _mapped(
-        lambda line: func1d(line, *args, **kwargs),
-        first,
-        everywhere,
-        lambda: _guessed(func1d, first, args, kwargs),
-    )
+    # The ranks call it unequally often, so it must not be left to communicate.
+    extras = [_whole(each) for each in args]
+    named = {name: _whole(each) for name, each in kwargs.items()}
+
+    def on_line(line: Any) -> Any:
+        return as_array(func1d(line, *extras, **named))
+
+    model = _mapped(on_line, first, everywhere, lambda: _guessed(on_line, first))
     if along.axes:
         sharding = default_sharding(arr.mesh, lines.shape[:-1])
     else:
@@ -48,7 +50,7 @@ def apply_along_axis(
     def on_block(block: Any) -> Any:
         found = np.zeros_like(block, model.dtype, order="C", shape=block.shape[:-1] + model.shape)
         for index in np.ndindex(block.shape[:-1]):
-            found[index] = func1d(block[index], *args, **kwargs)
+            found[index] = on_line(block[index])
         return found
 
     result = _mapped(
@@ -66,11 +68,18 @@ def _mapped(
     return shard_map(function, sharding, sharding, out_shapes=spec)(x)
 
 
-def _guessed(func1d: Callable[..., Any], line: ShardedArray, args: Any, kwargs: Any) -> Any:
+def _whole(value: Any) -> Any:
+    if not isinstance(value, ShardedArray):
+        return value
+    check_replicable("apply_along_axis", value._value.spec)
+    return as_array(replicated(complete(value)).local)
+
+
+def _guessed(on_line: Callable[..., Any], line: ShardedArray) -> Any:
     """The shape and dtype for a line of ones. A program raises if the real first line gives others."""
     with pushed(None), np.errstate(all="ignore"):
         ones = place_of(line.mesh).buffers.xp.ones(line.shape, line.dtype)
-        found = as_array(func1d(ones, *args, **kwargs))
+        found = on_line(ones)
     return found.shape, found.dtype
 
 
