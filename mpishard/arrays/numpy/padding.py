@@ -13,8 +13,10 @@ from mpishard.arrays.core.calling import apply, arraylike, splits_in
 from mpishard.arrays.core.dispatch import implements, unsupported
 from mpishard.arrays.core.elementwise import assign
 from mpishard.arrays.core.views import along, sliced
+from mpishard.arrays.creation.ranges import positions
 from mpishard.arrays.rearranging import as_sizes, unviewed
 from mpishard.layout.growing import stretched
+from mpishard.layout.splits import Split, assembled
 from mpishard.ops.comm.extension import extend_p
 
 _STATISTICS: dict[str, Any] = {
@@ -24,6 +26,8 @@ _STATISTICS: dict[str, Any] = {
     "median": np.median,
 }
 _IMAGES = ("edge", "wrap", "reflect", "symmetric")
+_MOST_IMAGES = 8
+"""Each is a copy of its own to plan, so more of them are looked up by index."""
 _KEYWORDS = {
     **dict.fromkeys(("edge", "wrap", "empty")),
     **dict.fromkeys(("reflect", "symmetric"), "reflect_type"),
@@ -60,11 +64,17 @@ def pad(array: ShardedArray, pad_width: Any, mode: Any = "constant", **kwargs: A
         for dim, length in enumerate(array.shape):
             if not length and any(widths[dim]):
                 raise ValueError(f"mode {mode!r} cannot extend dimension {dim}, which is empty.")
-    splits = (stretched(array.mesh, each, *pair) for each, pair in zip(splits_in(array), widths))
+    splits = tuple(
+        stretched(array.mesh, each, *pair) for each, pair in zip(splits_in(array), widths)
+    )
     odd = mode in ("reflect", "symmetric") and option == "odd"
     modes = (mode if mode in _IMAGES and not odd else None,) * array.ndim
-    shifts = tuple(low for low, _ in widths)
-    result = apply(extend_p, array, shifts=shifts, modes=modes, splits=tuple(splits))
+    shifts = [low for low, _ in widths]
+    for dim, length in enumerate(array.shape):
+        if modes[dim] not in (None, "edge") and max(widths[dim]) > _MOST_IMAGES * length:
+            array = _looked_up(array, dim, shifts[dim], splits[dim], mode)
+            shifts[dim] = 0
+    result = apply(extend_p, array, shifts=tuple(shifts), modes=modes, splits=splits)
     if mode == "constant":
         values = _pairs(0 if option is None else option, array.ndim)
         for side in _sides(result, widths):
@@ -78,6 +88,14 @@ def pad(array: ShardedArray, pad_width: Any, mode: Any = "constant", **kwargs: A
             elif mode in _STATISTICS:
                 _fill_by_statistic(side, _STATISTICS[mode], option)
     return unviewed(result)
+
+
+def _looked_up(x: ShardedArray, dim: int, low: int, split: Split, mode: str) -> Any:
+    """`x` padded along one dimension, to the length of `split`."""
+    length, mirrors = x.shape[dim], int(mode == "symmetric")
+    period = length if mode == "wrap" else max(2 * (length - 1 + mirrors), 1)
+    at: Any = (positions(assembled(x.mesh, [split], np.dtype(np.intp)), 0) - low) % period
+    return np.take(x, at if mode == "wrap" else np.minimum(at, period - mirrors - at), dim)
 
 
 def _option(mode: Any, kwargs: dict[str, Any]) -> Any:
@@ -129,10 +147,12 @@ def _reflect_oddly(side: _Side, skip: int) -> None:
     if side.length == 1:
         assign(side.margin, side.elements(0, 1))
         return
-    for edge in range(0, -side.width, skip - side.length):
-        count = min(side.length - skip, side.width + edge)
+    edge = 0
+    while edge > -side.width:  # Each round mirrors the images so far too.
+        count = min(side.length - edge - skip, side.width + edge)
         image = 2 * side.elements(edge, edge + 1) - side.elements(edge + skip, edge + skip + count)
         assign(side.elements(edge - count, edge), np.flip(image, side.dim))
+        edge -= count
 
 
 def _ramp(side: _Side, start: Any) -> None:
