@@ -20,7 +20,8 @@ from mpishard.layout.splits import Split, assembled, splits_of
 from mpishard.ops.core import bind
 from mpishard.ops.core.complaints import complain_now, complain_p
 from mpishard.ops.loops.scalar import KINDS, composite
-from mpishard.ops.reduce.reductions import ASSOCIATIVE, Axes, reduce_p, surviving
+from mpishard.ops.reduce.products import product_p
+from mpishard.ops.reduce.reductions import ASSOCIATIVE, Axes, reduce_p, rounds_product, surviving
 
 
 def reduced(
@@ -48,7 +49,12 @@ def reduced(
     extras = [_initial(initial, result), *masks] if seeded else masks
     how = {"ufunc": ufunc, "axes": axes, "dtype": dtype, "keepdims": keepdims}
     found: ShardedArray
-    if ufunc in KINDS or ufunc not in ASSOCIATIVE or not (x.size and is_split(x, axes)):
+    if rounds_product(ufunc, result) and x.size:
+        factors = elementwise(np.where, *masks, x, np.ones((), x.dtype)) if masks else x
+        found = apply(
+            product_p, factors, *extras[:seeded], axes=axes, dtype=dtype, keepdims=keepdims
+        )
+    elif ufunc in KINDS or ufunc not in ASSOCIATIVE or not (x.size and is_split(x, axes)):
         found = apply(reduce_p, x, *extras, **how, seeded=seeded)
     else:
         partials = apply(reduce_p, x, *extras, **how, seeded=seeded, by_block=True)

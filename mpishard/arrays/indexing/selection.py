@@ -78,9 +78,9 @@ class Points:
             return False
         dtype, given = self.table.dtype, values[0].dtype
         if dtype.kind in "fc":
-            return not ufunc.__name__.startswith("bitwise") and np.can_cast(
-                given, dtype, "same_kind"
-            )
+            # Factors may overflow together, and then meet a 0 that would have come first.
+            in_any_order = ufunc in (np.add, np.maximum, np.minimum)
+            return in_any_order and np.can_cast(given, dtype, "same_kind")
         if dtype.kind not in "iu" or given.kind not in "biu":
             return False
         # Sums wrap around alike in any order, but a narrowing cast changes which value is larger.

@@ -16,6 +16,8 @@ from mpishard.arrays.core.elementwise import cast, delivered, elementwise, updat
 from mpishard.arrays.core.views import along, neighbours, with_ndim
 from mpishard.arrays.numpy.reductions import working_dtype
 from mpishard.ops.loops.scalar import composite
+from mpishard.ops.reduce.products import running_product_p
+from mpishard.ops.reduce.reductions import rounds_product
 from mpishard.ops.reduce.scans import scan_p, segments_p
 
 
@@ -25,8 +27,11 @@ def accumulate(
 ) -> Any:
     (out,) = out if isinstance(out, tuple) else (out,)
     x = sharded(array, out)
-    ufunc.accumulate(np.empty((0,) * x.ndim, x.dtype), axis, dtype)  # Raises as for the array.
-    return delivered(apply(scan_p, x, **_parameters(ufunc, x, axis, dtype, out)), out, "unsafe")
+    sample = ufunc.accumulate(np.empty((0,) * x.ndim, x.dtype), axis, dtype)  # Raises as for x.
+    how = _parameters(x, axis, working_dtype(ufunc, x, dtype, out))
+    if rounds_product(ufunc, how["dtype"] or sample.dtype) and x.size:
+        return delivered(apply(running_product_p, x, **how), out, "unsafe")
+    return delivered(apply(scan_p, x, ufunc=ufunc, **how), out, "unsafe")
 
 
 @implements(np.ufunc.reduceat)
@@ -39,16 +44,13 @@ def reduceat(
     ufunc.reduceat(
         stand_in(x), np.zeros([min(n, 1) for n in starts.shape], starts.dtype), axis, dtype
     )
-    found = apply(segments_p, x, starts, **_parameters(ufunc, x, axis, dtype, out))
-    return delivered(found, out, "unsafe")
+    how = _parameters(x, axis, working_dtype(ufunc, x, dtype, out))
+    return delivered(apply(segments_p, x, starts, ufunc=ufunc, **how), out, "unsafe")
 
 
-def _parameters(
-    ufunc: np.ufunc, x: ShardedArray, axis: Any, dtype: Any, out: Any
-) -> dict[str, Any]:
+def _parameters(x: ShardedArray, axis: Any, dtype: Any) -> dict[str, Any]:
     (axis,) = normalize_axis_tuple(axis or 0, x.ndim)
-    dtype = working_dtype(ufunc, x, dtype, out)
-    return {"ufunc": ufunc, "axis": axis, "dtype": None if dtype is None else np.dtype(dtype)}
+    return {"axis": axis, "dtype": None if dtype is None else np.dtype(dtype)}
 
 
 def _running(ufunc: np.ufunc) -> Callable[..., Any]:

@@ -19,6 +19,7 @@ from mpishard.ops.indexing.lookup import Along, Lookup, around_table
 from mpishard.ops.indexing.routing import Router, in_front, routed_steps
 from mpishard.ops.indexing.take import check_indices
 from mpishard.ops.loops.scalar import KINDS
+from mpishard.ops.reduce.reductions import rounds_product
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition
 
@@ -71,7 +72,8 @@ class _Routine:
             each.length != 1 or each.axes for each in splits[lookup.grid.start : lookup.grid.stop]
         )
         """Unless the values vary from point to point, every rank has them, and none is sent."""
-        self._ordered = router.exchanges and self._varies and ufunc not in _ANY_ORDER
+        any_order = ufunc in _ANY_ORDER and not rounds_product(ufunc, divided.operands[0].dtype)
+        self._ordered = router.exchanges and self._varies and not any_order
         """Whether points that arrive from other ranks must say where in the grid they were."""
         self._batch_count = 1 if self._ordered and ufunc else router.batch_count
         if ufunc is not None:

@@ -30,6 +30,11 @@ def surviving(ndim: int, axes: Axes, keepdims: bool) -> Dims:
     return [None if dim in axes else dim for dim in range(ndim) if keepdims or dim not in axes]
 
 
+def rounds_product(ufunc: np.ufunc | None, dtype: np.dtype[Any]) -> bool:
+    """Then one order may overflow and meet 0, where another gives 0."""
+    return ufunc is np.multiply and dtype.kind in "fc"
+
+
 def check_on_device(x: ArraySpec, ufunc: np.ufunc, method: str) -> None:
     possible = ufunc is np.add if method == "reduceat" else ufunc in ASSOCIATIVE
     if x.sharding.mesh.device != "cpu" and not possible:
@@ -93,7 +98,8 @@ def reduce_p(
         del options["initial"]
     if context.xp is not np:
         return _reduce_on_device(context, ufunc, x, axes, **options)
-    if "where" in options or ufunc not in ASSOCIATIVE or not x.size:
+    in_order = ufunc not in ASSOCIATIVE or rounds_product(ufunc, context.results[0].spec.dtype)
+    if "where" in options or in_order or not x.size:
         return ufunc.reduce(x, axes, dtype, **options)
     found = fold(ufunc, x, axes, dtype)
     return ufunc(options["initial"], found) if options else found
