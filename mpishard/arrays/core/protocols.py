@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mpishard.arrays.core.aliases import Alias, is_c_order
 from mpishard.arrays.core.dispatch import FUNCTIONS, dispatch, takes_like
+from mpishard.errors import ShardingError
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core import WEAK_TYPES, ArrayValue, RunTimeNumber, bind
 from mpishard.ops.loops.elementwise import elementwise_p
@@ -86,8 +87,10 @@ class NumPyProtocols:
         if simple and (values := _ready_values(inputs, kind)):
             return kind(bind(elementwise_p, *values, function=ufunc))
         for each in (*inputs, *keywords.get("out", ())):
-            if type(each) is not type(self) and _wraps_arrays(type(each)):
+            if type(each) is not kind and _wraps_arrays(type(each)):
                 return NotImplemented
+        if method != "at" and "out" not in keywords:
+            refuse_matrices(map(type, inputs))
         if ufunc.signature and method == "__call__":
             return dispatch(ufunc, inputs, keywords)
         return dispatch(getattr(np.ufunc, method), (ufunc, *inputs), keywords)
@@ -102,6 +105,8 @@ class NumPyProtocols:
         if takes_like(function):
             keywords = {**keywords, "like": self}
         found = dispatch(function, arguments, keywords)
+        if len(types) > 1 and isinstance(found, NumPyProtocols):
+            refuse_matrices(types)
         return (
             _kept_plain(found, [*arguments, *keywords.values()]) if self._value.is_plain else found
         )
@@ -192,10 +197,21 @@ def _values_in(nested: Any) -> list[Any]:
 
 def _wraps_arrays(kind: type) -> bool:
     """Whether this is a container such as xarray's, which will unwrap itself and ask again."""
-    return hasattr(kind, "__array_ufunc__") and not (
-        issubclass(kind, NumPyProtocols | RunTimeNumber | np.ndarray)
+    plain = np.ndarray.__array_ufunc__  # A subclass with another, as for units, is a container too.
+    return getattr(kind, "__array_ufunc__", plain) is not plain and not (
+        issubclass(kind, NumPyProtocols | RunTimeNumber)
         or hasattr(kind, "__cuda_array_interface__")
     )
+
+
+def refuse_matrices(kinds: Iterable[type]) -> None:
+    """NumPy's result would be a matrix too, whose `*` and `**` mean something else."""
+    for kind in kinds:
+        if issubclass(kind, np.matrix):
+            raise ShardingError(
+                "a sharded array cannot be combined with a numpy.matrix, whose * is a matrix "
+                "product.\nPass matrix.A, and write @ for that product."
+            )
 
 
 def function_behind(name: str) -> Any:

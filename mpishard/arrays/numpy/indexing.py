@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import operator
+import sys
+from opcode import opmap
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,8 @@ def getitem(x: ShardedArray, index: Any) -> Any:
 @implements(operator.setitem)
 def setitem(x: ShardedArray, index: Any, value: Any) -> None:
     x._writable()
+    if type(index) is int and isinstance(value, ShardedArray):
+        _refuse_shuffle(x, value)
     entries = index if isinstance(index, tuple) else (index,)
     if all(map(is_basic, entries)):
         assign(sliced(x, basic_index(entries, x.shape)), value)
@@ -73,6 +77,23 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *values: Any) -> None:
             target = sliced(target, basic_index(entries, target.shape))[None]
             entries = [np.array(0)]
         as_points(selected(target, entries)).combine(ufunc, *values)
+
+
+def _refuse_shuffle(x: ShardedArray, row: ShardedArray) -> None:
+    """NumPy's `shuffle` does not dispatch, and swaps views of rows, which loses half of them.
+
+    All that shows of it is compiled code that assigns a row of `x`, where Python's would subscript.
+    """
+    if row._alias is None or row._alias.memory is not x._aliased().memory:
+        return
+    caller = sys._getframe(4)  # Past `setitem`, `dispatch` and `__setitem__`.
+    code = caller.f_code
+    by_subscript = code.co_code[caller.f_lasti] == opmap["STORE_SUBSCR"]
+    if not by_subscript and {"setitem", "__setitem__"}.isdisjoint(code.co_names):
+        raise TypeError(
+            "compiled code, such as NumPy's shuffle, is moving rows of a sharded array as if they "
+            "were copies, but they are views.\nUse ms.random.shuffle(x), or assign x[j].copy()."
+        )
 
 
 def _names_fields(x: ShardedArray, index: Any) -> bool:

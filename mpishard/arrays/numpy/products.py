@@ -16,6 +16,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import lifted, scalar_if_0d
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered, elementwise
+from mpishard.arrays.core.protocols import refuse_matrices
 from mpishard.arrays.core.views import along, with_ndim
 from mpishard.arrays.linalg.contraction import Term, conjugated, contract
 from mpishard.ops.loops.scalar import composite
@@ -23,6 +24,7 @@ from mpishard.ops.loops.scalar import composite
 
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
+    refuse_matrices([type(b)])  # The method comes here past NumPy's protocol.
     a, b, *_ = lifted(a, b, *unless_none(out))
     axes = ([-1], [-min(b.ndim, 2)]) if a.ndim and b.ndim else ([], [])
     return _exactly_into(out, _summed_along(a, b, *axes))
