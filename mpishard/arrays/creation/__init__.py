@@ -8,6 +8,7 @@ from mpishard.arrays.creation.converting import (
     asarray,
     ascontiguousarray,
     asfortranarray,
+    ndarray,
 )
 from mpishard.arrays.creation.grids import fromfunction, indices, meshgrid, mgrid, ogrid
 from mpishard.arrays.creation.matrices import eye, identity, tri, vander
@@ -35,6 +36,7 @@ __all__ = [
     "logspace",
     "meshgrid",
     "mgrid",
+    "ndarray",
     "ogrid",
     "ones",
     "ones_like",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABCMeta
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,26 @@ from mpishard.arrays.core.views import with_ndim
 from mpishard.arrays.creation.alike import order_after
 from mpishard.executor.context import place_of
 from mpishard.layout.sharding import Sharding
+
+
+class _ArrayType(ABCMeta):
+    def __eq__(cls, other: object) -> bool:
+        """For `type(x) == np.ndarray`, and for tables by type."""
+        return cls is other or (cls is ndarray and (other is np.ndarray or other is ShardedArray))
+
+    def __hash__(cls) -> int:
+        return hash(np.ndarray) if cls is ndarray else id(cls)
+
+
+class ndarray(np.ndarray[Any, Any], metaclass=_ArrayType):
+    """As `numpy.ndarray`, but sharded arrays are its instances too. Calling it makes a plain one."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return np.ndarray.__new__(np.ndarray if cls is ndarray else cls, *args, **kwargs)
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> Any:
+        return issubclass(other, np.ndarray | ShardedArray) if cls is ndarray else NotImplemented
 
 
 @implements(np.array)

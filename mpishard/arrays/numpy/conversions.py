@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from inspect import isclass
 from typing import Any
 
 import numpy as np
@@ -99,9 +100,11 @@ def imag(val: ShardedArray) -> Any:
 
 
 @implements(np.ndarray.view)
-def reinterpreted(x: ShardedArray, dtype: DTypeLike | None = None) -> ShardedArray:
-    if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
-        raise unsupported(f"a view as {dtype.__name__}")
+def reinterpreted(x: ShardedArray, dtype: Any = None, type: Any = None) -> ShardedArray:
+    if type is None and isclass(dtype) and issubclass(dtype, np.ndarray):
+        dtype, type = None, dtype
+    if type not in (None, np.ndarray):
+        raise unsupported(f"a view as {type!r}")
     x, wanted = complete(x), checked_dtype(x.dtype if dtype is None else dtype)
     if wanted.subdtype or not wanted.itemsize:
         raise unsupported(f"a view with dtype {wanted}")

@@ -7,19 +7,28 @@ from inspect import signature
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from mpishard.arrays.random.generator import Generator
 from mpishard.executor.context import Context, current
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.core.stack import pushed
+from mpishard.ops.core.stack import bind, pushed
+from mpishard.ops.random.counter import entropy_p
 
 _GENERATORS: WeakKeyDictionary[Context, Generator] = WeakKeyDictionary()
 
 
 def seed(seed: Any = None) -> None:
-    """Starts the shared generator anew. All ranks give the same seed, or none."""
+    """Starts the shared generator anew, and NumPy's own. All ranks give the same seed, or none."""
     _generator(0)._seed(seed)
+    with pushed(None):
+        seed = bind(entropy_p).view(np.uint32) if seed is None else seed
+    try:
+        np.random.seed(seed)  # SciPy and others draw from it.
+    except (TypeError, ValueError):  # It takes neither a SeedSequence nor more than 32 bits.
+        sequence = seed if hasattr(seed, "generate_state") else np.random.SeedSequence(seed)
+        np.random.seed(sequence.generate_state(4))
 
 
 def get_state() -> dict[str, Any]:
