@@ -8,39 +8,20 @@ from mpishard import collectives
 from mpishard.arrays import numpy  # noqa: F401  # Registers NumPy's functions.
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.assembly import from_local
-from mpishard.arrays.core.creation import shard
-from mpishard.arrays.creation import (
-    arange,
+from mpishard.arrays.core.creation import empty, full, ones, shard, zeros
+from mpishard.arrays.creation.alike import empty_like, full_like, ones_like, zeros_like
+from mpishard.arrays.creation.converting import (
     array,
     asanyarray,
     asarray,
     ascontiguousarray,
     asfortranarray,
-    c_,
-    empty,
-    empty_like,
-    eye,
-    fromfunction,
-    full,
-    full_like,
-    geomspace,
-    identity,
-    indices,
-    linspace,
-    logspace,
-    meshgrid,
-    mgrid,
     ndarray,
-    ogrid,
-    ones,
-    ones_like,
-    r_,
-    tri,
-    vander,
-    vectorize,
-    zeros,
-    zeros_like,
 )
+from mpishard.arrays.creation.grids import fromfunction, indices, meshgrid, mgrid, ogrid
+from mpishard.arrays.creation.matrices import eye, identity, tri, vander
+from mpishard.arrays.creation.ranges import arange, geomspace, linspace, logspace
+from mpishard.arrays.creation.shorthands import c_, r_, vectorize
 from mpishard.arrays.shard_map.wrapper import shard_map
 from mpishard.errors import LaunchError, MismatchError, ShardingError
 from mpishard.executor.diagnostics.profiling import profile

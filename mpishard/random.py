@@ -54,34 +54,9 @@ __all__ = [
     "weibull",
 ]
 
-beta = _shared("beta")
-binomial = _shared("binomial")
-chisquare = _shared("chisquare")
-choice = _shared("choice")
-exponential = _shared("exponential")
-gamma = _shared("gamma")
-geometric = _shared("geometric")
-gumbel = _shared("gumbel")
-laplace = _shared("laplace")
-logistic = _shared("logistic")
-lognormal = _shared("lognormal")
-multivariate_normal = _shared("multivariate_normal")
-normal = _shared("normal")
-pareto = _shared("pareto")
-permutation = _shared("permutation")
-poisson = _shared("poisson")
-random = _shared("random")
-rayleigh = _shared("rayleigh")
-shuffle = _shared("shuffle")
-standard_cauchy = _shared("standard_cauchy")
-standard_exponential = _shared("standard_exponential")
-standard_gamma = _shared("standard_gamma")
-standard_normal = _shared("standard_normal")
-standard_t = _shared("standard_t")
-triangular = _shared("triangular")
-uniform = _shared("uniform")
-weibull = _shared("weibull")
-random_sample = random
+# All that is not imported above is a method of the shared generator.
+random_sample = random = _shared("random")
+globals().update({name: _shared(name) for name in __all__ if name not in globals()})
 
 
 def __getattr__(name: str) -> _Callable[..., _Any]:

@@ -31,8 +31,7 @@ def empty_like(
     like: Any = None,
 ) -> ShardedArray:
     """A sharded array like `prototype`, halo included, whose elements are not set."""
-    spec, dims = _modelled_on(prototype, dtype, order, shape, device, sharding, like)
-    return made(empty_p, spec, dims)
+    return made(empty_p, *_modelled_on(prototype, dtype, order, shape, device, sharding, like))
 
 
 @implements(np.zeros_like)
@@ -48,8 +47,7 @@ def zeros_like(
     like: Any = None,
 ) -> ShardedArray:
     """A sharded array of zeros like `a`, halo included."""
-    spec, dims = _modelled_on(a, dtype, order, shape, device, sharding, like)
-    return made(zeros_p, spec, dims)
+    return made(zeros_p, *_modelled_on(a, dtype, order, shape, device, sharding, like))
 
 
 @implements(np.ones_like)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, lifted, python_scalar, scalar_if_0d
 from mpishard.arrays.core.elementwise import assign
-from mpishard.arrays.creation import asarray
+from mpishard.arrays.creation.converting import asarray
 from mpishard.arrays.random.stream import Stream
 from mpishard.layout.sharding import Sharding, checked_shape, default_sharding
 
@@ -41,12 +41,12 @@ class Choosing(Stream):
         if any(isinstance(end, int) and not -(2**63) <= end < 2**64 for end in (low, high)):
             raise ValueError(f"the integers from {low} to {high} are out of bounds for {kind}.")
         least, most = (0, 1) if kind.kind == "b" else (np.iinfo(kind).min, np.iinfo(kind).max)
-        found = self._array(
-            "integers", (low, high, bool(endpoint), least, most), size, sharding, kind
-        )
+        bounds = low, high, bool(endpoint), least, most
+        shape = np.broadcast_shapes(np.shape(low), np.shape(high)) if size is None else size
+        found = self._draw("integers", bounds, shape, sharding, kind)
         if size is not None or found.ndim:
             return found
-        return python_scalar(found) if _is_python(dtype) else scalar_if_0d(found)
+        return python_scalar(found) if dtype is int or dtype is bool else scalar_if_0d(found)
 
     def choice(
         self,
@@ -114,15 +114,15 @@ class Choosing(Stream):
         # Sums of integers are exact, so the bounds do not depend on how p is split.
         with np.errstate(all="ignore"):
             bounds = np.cumsum((p.astype(np.float64) * _LOTS).astype(np.int64))
-        lots = self._array("lot", (bounds[-1], *_summary(p)), shape, sharding, np.int64)
+        lots = self._draw("lot", (bounds[-1], *_summary(p)), shape, sharding, np.int64)
         return asarray(np.searchsorted(bounds, lots, side="right"), like=lots)
 
     def _order(self, count: int, p: Any, needed: int, sharding: Sharding | None) -> Any:
         if p is None:
-            keys = self._array("words", (), count, sharding, np.uint64)
+            keys = self._draw("words", (), count, sharding, np.uint64)
         else:
             spare = np.sum(p > 0) - needed
-            keys = self._array("arrival", (p, *_summary(p), spare), count, sharding)
+            keys = self._draw("arrival", (p, *_summary(p), spare), count, sharding)
         return np.argsort(keys, kind="stable")
 
 
@@ -131,10 +131,6 @@ def _whole(bound: Any) -> Any:
         return int(bound)  # type: ignore[arg-type]
     bound = arraylike(bound)
     return bound if bound.dtype.kind in "iu" else bound.astype(np.int64)
-
-
-def _is_python(dtype: DTypeLike) -> bool:
-    return dtype is int or dtype is bool
 
 
 def _summary(p: Any) -> tuple[Any, Any]:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from mpishard.arrays.core.calling import arraylike
 from mpishard.arrays.core.dispatch import unsupported
-from mpishard.arrays.creation import asarray
+from mpishard.arrays.creation.converting import asarray
 from mpishard.arrays.random.choosing import Choosing, near
 from mpishard.arrays.reducing import complain
 from mpishard.layout.sharding import Sharding, checked_shape

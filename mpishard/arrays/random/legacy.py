@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mpishard.arrays.random.generator import Generator
+from mpishard.arrays.random.stream import seed_sequence
 from mpishard.executor.context import Context, current
 from mpishard.layout.sharding import Sharding
 from mpishard.ops.core.stack import bind, pushed
@@ -24,11 +25,11 @@ def seed(seed: Any = None) -> None:
     _generator(0)._seed(seed)
     with pushed(None):
         seed = bind(entropy_p).view(np.uint32) if seed is None else seed
+    # SciPy and others draw from NumPy's, which takes no SeedSequence and only 32 bits to a number.
     try:
-        np.random.seed(seed)  # SciPy and others draw from it.
-    except (TypeError, ValueError):  # It takes neither a SeedSequence nor more than 32 bits.
-        sequence = seed if hasattr(seed, "generate_state") else np.random.SeedSequence(seed)
-        np.random.seed(sequence.generate_state(4))
+        np.random.seed(seed)  # noqa: NPY002
+    except (TypeError, ValueError):
+        np.random.seed(seed_sequence(seed).generate_state(4))  # noqa: NPY002
 
 
 def get_state() -> dict[str, Any]:

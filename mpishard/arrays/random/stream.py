@@ -63,11 +63,7 @@ class Stream:
         return f"<mpishard.random.Generator after {self._counter.calls} draws>"
 
     def _seed(self, seed: Any) -> None:
-        if hasattr(seed, "__index__") and not np.ndim(seed):
-            seed = operator.index(seed)
-        if seed is not None and not isinstance(seed, np.random.SeedSequence):
-            seed = np.random.SeedSequence(seed)
-        key = bind(entropy_p) if seed is None else seed.generate_state(2, np.uint64)
+        key = bind(entropy_p) if seed is None else seed_sequence(seed).generate_state(2, np.uint64)
         bind(seek_p, key, np.uint64(0), counter=self._counter, skip=0)
         self._children = 0
 
@@ -88,18 +84,7 @@ class Stream:
         out: Any = None,
     ) -> Any:
         """As NumPy's generator answers: a Python number if nothing asked for an array."""
-        found = self._array(distribution, parameters, size, sharding, dtype, out)
-        return python_scalar(found) if size is None and out is None and not found.ndim else found
-
-    def _array(
-        self,
-        distribution: str,
-        parameters: tuple[Any, ...],
-        size: Any,
-        sharding: Sharding | None,
-        dtype: DTypeLike = float,
-        out: Any = None,
-    ) -> ShardedArray:
+        wants_array = size is not None or out is not None
         given = list(map(arraylike, parameters))
         if out is None:
             shape = np.broadcast_shapes(*(each.shape for each in given)) if size is None else size
@@ -116,8 +101,13 @@ class Stream:
         bind(draw_p, out._writable(), key, call, *map(operand, given), distribution=distribution)
         out._record_write()
         bind(seek_p, key, call, counter=self._counter, skip=1)
-        result: ShardedArray = out
-        return result
+        return out if wants_array or out.ndim else python_scalar(out)
+
+
+def seed_sequence(seed: Any) -> np.random.SeedSequence:
+    if hasattr(seed, "__index__") and not np.ndim(seed):
+        seed = operator.index(seed)
+    return seed if isinstance(seed, np.random.SeedSequence) else np.random.SeedSequence(seed)
 
 
 def refusing(name: str) -> Callable[..., Any]:
