@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,24 +43,6 @@ def swapaxes(a: ShardedArray, axis1: int, axis2: int) -> ShardedArray:
     return transposed(a, order)
 
 
-@implements(np.moveaxis)
-def moveaxis(a: ShardedArray, source: Any, destination: Any) -> ShardedArray:
-    sources = normalize_axis_tuple(source, a.ndim, "source")
-    places = normalize_axis_tuple(destination, a.ndim, "destination")
-    if len(sources) != len(places):
-        raise ValueError(f"moveaxis got {len(sources)} sources, but {len(places)} destinations.")
-    moved = dict(zip(places, sources))
-    others = (dim for dim in range(a.ndim) if dim not in sources)
-    return transposed(a, [moved[dim] if dim in moved else next(others) for dim in range(a.ndim)])
-
-
-@implements(np.rollaxis)
-def rollaxis(a: ShardedArray, axis: int, start: int = 0) -> ShardedArray:
-    axis = normalize_axis_index(axis, a.ndim)
-    start = start if start == a.ndim else normalize_axis_index(start, a.ndim, "start")
-    return moveaxis(a, axis, start - (axis < start))
-
-
 @implements(np.expand_dims)
 def expand_dims(a: ShardedArray, axis: Any) -> ShardedArray:
     axes = axis if isinstance(axis, tuple | list) else (axis,)
@@ -74,21 +57,6 @@ def squeeze(a: ShardedArray, axis: Any = None) -> ShardedArray:
     axes = range(a.ndim) if axis is None or not a.ndim else normalize_axis_tuple(axis, a.ndim)
     index = (0 if n == 1 and dim in axes else range(n) for dim, n in enumerate(a.shape))
     return sliced(a, tuple(index))
-
-
-@implements(np.atleast_1d)
-def atleast_1d(*arys: Any) -> Any:
-    return _with_new_axes(arys, {0: (0,)})
-
-
-@implements(np.atleast_2d)
-def atleast_2d(*arys: Any) -> Any:
-    return _with_new_axes(arys, {0: (0, 1), 1: (0,)})
-
-
-@implements(np.atleast_3d)
-def atleast_3d(*arys: Any) -> Any:
-    return _with_new_axes(arys, {0: (0, 1, 2), 1: (0, 2), 2: (2,)})
 
 
 @implements(np.flip)
@@ -120,7 +88,12 @@ def rot90(m: ShardedArray, k: int = 1, axes: Any = (0, 1)) -> Any:
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 
-def _with_new_axes(values: tuple[Any, ...], by_ndim: dict[int, tuple[int, ...]]) -> Any:
+def _with_new_axes(by_ndim: dict[int, tuple[int, ...]], *values: Any) -> Any:
     arrays = map(arraylike, values)
     found = tuple(np.expand_dims(a, by_ndim[a.ndim]) if a.ndim in by_ndim else a for a in arrays)
     return found[0] if len(found) == 1 else found
+
+
+implements(np.atleast_1d)(partial(_with_new_axes, {0: (0,)}))
+implements(np.atleast_2d)(partial(_with_new_axes, {0: (0, 1), 1: (0,)}))
+implements(np.atleast_3d)(partial(_with_new_axes, {0: (0, 1, 2), 1: (0, 2), 2: (2,)}))

@@ -42,11 +42,6 @@ def svd(
     return named("svd", (q @ u, s, vh) if tall else (u, s, vh @ q.T))
 
 
-@implements(np.linalg.svdvals)
-def svdvals(x: ShardedArray, /) -> Any:
-    return svd(x, compute_uv=False)
-
-
 @implements(np.linalg.cond)
 def cond(x: ShardedArray, p: Any = None) -> Any:
     if not x.size and 0 in x.shape[-2:]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,27 +36,12 @@ def diagonal(a: ShardedArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -
     return found
 
 
-@implements(np.linalg.diagonal)
-def matrix_diagonal(x: ShardedArray, /, *, offset: int = 0) -> ShardedArray:
-    return diagonal(x, offset, -2, -1)
-
-
 @implements(np.trace)
 def trace(
-    a: ShardedArray,
-    offset: int = 0,
-    axis1: int = 0,
-    axis2: int = 1,
-    dtype: Any = None,
-    out: Any = None,
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
     total = np.sum(diagonal(sharded(a, out), offset, axis1, axis2), -1, dtype, keepdims=True)
     return delivered(total[..., 0], out, casting="unsafe")
-
-
-@implements(np.linalg.trace)
-def matrix_trace(x: ShardedArray, /, *, offset: int = 0, dtype: Any = None) -> Any:
-    return trace(x, offset, -2, -1, dtype)
 
 
 @implements(np.diag)
@@ -83,32 +69,6 @@ def fill_diagonal(a: ShardedArray, val: Any, wrap: bool = False) -> None:
         write_cyclic(_main_diagonal(a, a.ndim), val)
 
 
-@implements(np.tril)
-def tril(m: ShardedArray, k: int = 0) -> Any:
-    return _triangle(m, k, lower=True)
-
-
-@implements(np.triu)
-def triu(m: ShardedArray, k: int = 0) -> Any:
-    return _triangle(m, k, lower=False)
-
-
-@implements(np.diag_indices_from)
-def diag_indices_from(arr: ShardedArray) -> Any:
-    """Plain arrays: they are short, and indexing by them moves nothing."""
-    return np.diag_indices_from(np.broadcast_to(0, arr.shape))
-
-
-@implements(np.tril_indices_from)
-def tril_indices_from(arr: ShardedArray, k: int = 0) -> Any:
-    return np.nonzero(tril(_all_true(arr), k))
-
-
-@implements(np.triu_indices_from)
-def triu_indices_from(arr: ShardedArray, k: int = 0) -> Any:
-    return np.nonzero(triu(_all_true(arr), k))
-
-
 def _off_diagonal(x: ShardedArray, offset: int) -> Points:
     return _main_diagonal(x[..., max(-offset, 0) :, max(offset, 0) :], 2)
 
@@ -120,14 +80,21 @@ def _main_diagonal(x: ShardedArray, count: int) -> Points:
     return points(cube, [np.arange(length)] * count, start, range(start, x.ndim))
 
 
-def _triangle(m: ShardedArray, k: int, lower: bool) -> Any:
+def _triangle(lower: bool, m: ShardedArray, k: int = 0) -> Any:
     if not m.ndim:
         raise TypeError("a triangle needs an array with dimensions")
     beyond = max(m.shape) + 1  # A huge k would overflow, but only on the ranks with elements.
     return apply(triangle_p, m, k=max(-beyond, min(operator.index(k), beyond)), lower=lower)
 
 
-def _all_true(matrix: ShardedArray) -> Any:
-    if matrix.ndim != 2:
-        raise ValueError(f"the array must be 2-d, but has shape {matrix.shape}")
-    return np.ones_like(matrix, bool)
+def _triangle_indices(lower: bool, arr: ShardedArray, k: int = 0) -> Any:
+    if arr.ndim != 2:
+        raise ValueError(f"the array must be 2-d, but has shape {arr.shape}")
+    everywhere: Any = np.ones_like(arr, bool)
+    return np.nonzero(_triangle(lower, everywhere, k))
+
+
+implements(np.tril)(partial(_triangle, True))
+implements(np.triu)(partial(_triangle, False))
+implements(np.tril_indices_from)(partial(_triangle_indices, True))
+implements(np.triu_indices_from)(partial(_triangle_indices, False))

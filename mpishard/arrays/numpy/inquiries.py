@@ -1,4 +1,4 @@
-"""Questions that each rank can answer alone, mostly from the shape and the dtype."""
+"""What NumPy's own code can answer: from the shape and the dtype, or by other calls that come here."""
 
 from __future__ import annotations
 
@@ -40,3 +40,14 @@ for _name in ("ndim", "shape", "size", *_OF_DTYPES):
 _OF_COEFFICIENTS = ("polyadd", "polyder", "polydiv", "polyint", "polymul", "polysub")
 for _name in ("array2string", "array_repr", "array_str", *_OF_COEFFICIENTS):
     _register(_name, _whole)
+
+# These only check their arguments and pass them on, without converting an array.
+_FORWARDING = {
+    np: ("diag_indices_from", "dsplit", "hsplit", "moveaxis", "rollaxis", "unstack", "vsplit"),
+    np.linalg: ("diagonal", "matmul", "svdvals", "trace", "vecdot"),
+}
+_FORWARDING[np] += ("unique_all", "unique_counts", "unique_inverse", "unique_values")
+for _module, _names in _FORWARDING.items():
+    for _name in _names:
+        if _function := getattr(_module, _name, None):
+            implements(_function)(_function.__wrapped__)

@@ -15,7 +15,6 @@ from mpishard.arrays.core.calling import arraylike, holds_sharded, lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import assign, delivered
 from mpishard.arrays.core.views import along
-from mpishard.arrays.numpy.axes import moveaxis
 from mpishard.arrays.rearranging import allocated, unviewed
 from mpishard.layout.growing import joined
 from mpishard.layout.spec import checked_dtype
@@ -65,7 +64,9 @@ def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     if isinstance(arrays, ShardedArray):
-        pieces: list[Any] = [moveaxis(arrays, 0, axis := normalize_axis_index(axis, arrays.ndim))]
+        pieces: list[Any] = [
+            np.moveaxis(arrays, 0, axis := normalize_axis_index(axis, arrays.ndim))
+        ]
     else:
         pieces = list(map(arraylike, arrays))
         if len(shapes := {each.shape for each in pieces}) != 1:
@@ -141,12 +142,12 @@ def _leaves(part: Any, depth: int) -> Iterable[tuple[int, int]]:
     return [leaf for each in part for leaf in _leaves(each, depth + 1)]
 
 
-def _rows_joined(x: ShardedArray, axis: int | None) -> Any:
+def _rows_joined(x: Any, axis: int | None) -> Any:
     """The concatenation of an array's rows, which is a reshape."""
     if axis is None:
         return x
     dim, row = normalize_axis_index(axis, x.ndim - 1), x.shape[1:]
-    return moveaxis(x, 0, dim).reshape(*row[:dim], len(x) * row[dim], *row[dim + 1 :])
+    return np.moveaxis(x, 0, dim).reshape(*row[:dim], len(x) * row[dim], *row[dim + 1 :])
 
 
 def _joined_shape(pieces: list[Any], axis: int) -> tuple[tuple[int, ...], int]:

@@ -75,13 +75,3 @@ def _labels(ndim: int, core: str, axes: int | Sequence[int] | None) -> Labels:
 for _name in _CORES:
     if _ufunc := getattr(np, _name, None):
         implements(_ufunc)(partial(core_product, _ufunc))
-
-
-@implements(np.linalg.matmul)
-def matmul(x1: Any, x2: Any, /) -> Any:
-    return np.matmul(x1, x2)
-
-
-@implements(np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    return core_product(np.vecdot, x1, x2, axis=axis)

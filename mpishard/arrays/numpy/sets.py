@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from math import prod
 from typing import Any
 
@@ -51,21 +50,6 @@ def unique(
     values, index, counts = _handy(values, index, counts)
     extras = unless_none(index, inverse, counts)
     return (values, *extras) if extras else values
-
-
-def _named_unique(function: Callable[..., Any], **flags: bool) -> None:
-    kind = type(function(np.empty(0)))
-
-    @implements(function)
-    def named(x: ShardedArray, /) -> Any:
-        found = unique(x, **flags, equal_nan=False)
-        return kind(*found) if flags else found
-
-
-_named_unique(np.unique_values)
-_named_unique(np.unique_counts, return_counts=True)
-_named_unique(np.unique_inverse, return_inverse=True)
-_named_unique(np.unique_all, return_index=True, return_inverse=True, return_counts=True)
 
 
 @implements(np.union1d)
