@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import sharded
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise
+from mpishard.arrays.numpy.nan_reductions import without_nan
 from mpishard.arrays.numpy.reductions import working_dtype
 from mpishard.arrays.reducing import complain, counted, reduced
 from mpishard.ops.loops.scalar import composite
 
 
-@implements(np.mean)
-def mean(
+def _mean(
+    skip_nan: bool,
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -28,6 +29,13 @@ def mean(
     where: Any = True,
 ) -> Any:
     x = sharded(a, out, where)
+    if skip_nan and x.dtype.kind in "fc":
+        _check_inexact(dtype, out)
+        count = reduced(np.add, _present(x, where), axis, np.intp, keepdims)
+        dtype = working_dtype(np.add, x, dtype, out)
+        total = reduced(np.add, without_nan(x, 0), axis, dtype, keepdims, where=where)
+        complain(count == 0, "Mean of empty slice")
+        return delivered(elementwise(quiet_ratio, total, count), out, "unsafe")
     count = counted(x, axis, keepdims, where)
     complain(count == 0, "Mean of empty slice")
     halves = dtype is None and x.dtype.char == "e"
@@ -36,54 +44,30 @@ def mean(
     return delivered(cast(found, np.float16) if halves and out is None else found, out, "unsafe")
 
 
-def _spread(root: bool, skip_nan: bool) -> Callable[..., Any]:
-    def spread(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = NOT_GIVEN,
-    ) -> Any:
-        if correction is not NOT_GIVEN:
-            if ddof != 0:
-                raise ValueError("ddof and correction mean the same, so give only one of them.")
-            ddof = correction
-        x = sharded(a, out, where, mean)
-        skips = skip_nan and x.dtype.kind in "fc"
-        if skips:
-            check_inexact(dtype, out)
-            where = present(x, where)
-        found = _variance(x, axis, _inexact(x, dtype), ddof, keepdims, where, mean, skips)
-        if root and found.shape and np.dtype(getattr(out, "dtype", found.dtype)).kind not in "fc":
-            raise TypeError("a standard deviation needs a floating-point dtype and out=.")
-        return delivered(
-            cast(elementwise(np.sqrt, found), found.dtype) if root else found, out, "unsafe"
-        )
-
-    return spread
-
-
-implements(np.var)(_spread(root=False, skip_nan=False))
-implements(np.std)(_spread(root=True, skip_nan=False))
-implements(np.nanvar)(_spread(root=False, skip_nan=True))
-implements(np.nanstd)(_spread(root=True, skip_nan=True))
-
-
-def _variance(
-    x: ShardedArray,
-    axis: Any,
-    dtype: Any,
-    ddof: Any,
-    keepdims: Any,
-    where: Any,
-    mean: Any,
-    skips: bool,
+def _spread(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    mean: Any = None,
+    correction: Any = NOT_GIVEN,
+    root: bool,
+    skip_nan: bool,
 ) -> Any:
+    if correction is not NOT_GIVEN:
+        if ddof != 0:
+            raise ValueError("ddof and correction mean the same, so give only one of them.")
+        ddof = correction
+    x = sharded(a, out, where, mean)
+    skips = skip_nan and x.dtype.kind in "fc"
+    if skips:
+        _check_inexact(dtype, out)
+        where = _present(x, where)
+    dtype = _inexact(x, dtype)
     count = counted(x, axis, keepdims, where)
     complain(count <= ddof, "Degrees of freedom <= 0 for slice")
     if mean is None or mean is NOT_GIVEN:
@@ -95,10 +79,23 @@ def _variance(
         # These forms of NumPy's subtract in place, so a wider mean does not widen the result.
         squares = cast(squares, np.empty(0, x.dtype.char).real.dtype)
     total = reduced(np.add, squares, axis, dtype, keepdims, where=where)
-    return elementwise(_per_degree_of_freedom, total, count, ddof, skips=skips)
+    found = elementwise(_per_degree_of_freedom, total, count, ddof, skips=skips)
+    if root and found.shape and np.dtype(getattr(out, "dtype", found.dtype)).kind not in "fc":
+        raise TypeError("a standard deviation needs a floating-point dtype and out=.")
+    return delivered(
+        cast(elementwise(np.sqrt, found), found.dtype) if root else found, out, "unsafe"
+    )
 
 
-def present(x: ShardedArray, where: Any) -> Any:
+implements(np.mean)(partial(_mean, False))
+implements(np.nanmean)(partial(_mean, True))
+implements(np.var)(partial(_spread, root=False, skip_nan=False))
+implements(np.std)(partial(_spread, root=True, skip_nan=False))
+implements(np.nanvar)(partial(_spread, root=False, skip_nan=True))
+implements(np.nanstd)(partial(_spread, root=True, skip_nan=True))
+
+
+def _present(x: ShardedArray, where: Any) -> Any:
     """The mask of the elements that are chosen and not NaN."""
     numbers = elementwise(np.equal, x, x)
     if where is True or where is NOT_GIVEN:
@@ -106,7 +103,7 @@ def present(x: ShardedArray, where: Any) -> Any:
     return elementwise(np.logical_and, numbers, where)
 
 
-def check_inexact(dtype: Any, out: Any) -> None:
+def _check_inexact(dtype: Any, out: Any) -> None:
     for name, each in (("dtype", dtype), ("out", getattr(out, "dtype", None))):
         if each is not None and np.dtype(each).kind not in "fc":
             raise TypeError(f"{name}= must be floating-point as the array is, but is {each}.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,65 +20,62 @@ from mpishard.ops.order.quantiles import LEVELS_OUT_OF_RANGE, quantile_p
 _TAKEN = ("lower", "higher", "nearest", "inverted_cdf", "closest_observation")
 
 
-def _median(function: Callable[..., Any], skip_nan: bool) -> None:
-    @implements(function)
-    def median(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        overwrite_input: Any = False,
-        keepdims: Any = False,
-    ) -> Any:
-        a, half = lifted(a, 0.5)
-        if not a.size:
-            return _of_nothing(function, a, out, axis=axis, keepdims=keepdims)
-        axes, dtype = axes_of(a, axis), function(np.ones(2, a.dtype)).dtype
-        how = {"method": "median", "skip_nan": skip_nan, "dtype": dtype}
-        found = apply(quantile_p, a, half, axes=tuple(sorted(axes)), **how)
-        return _finished(found, a.ndim, axes, out, keepdims, stretches=skip_nan, casting="unsafe")
+def _median(
+    function: Callable[..., Any],
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    keepdims: Any = False,
+) -> Any:
+    (a, half), skip_nan = lifted(a, 0.5), function is np.nanmedian
+    if not a.size:
+        return _of_nothing(function, a, out, axis=axis, keepdims=keepdims)
+    axes, dtype = axes_of(a, axis), function(np.ones(2, a.dtype)).dtype
+    how = {"method": "median", "skip_nan": skip_nan, "dtype": dtype}
+    found = apply(quantile_p, a, half, axes=tuple(sorted(axes)), **how)
+    return _finished(found, a.ndim, axes, out, keepdims, stretches=skip_nan, casting="unsafe")
 
 
-def _quantile(function: Callable[..., Any], skip_nan: bool, percent: bool) -> None:
-    @implements(function)
-    def quantile(
-        a: Any,
-        q: Any,
-        axis: Any = None,
-        out: Any = None,
-        overwrite_input: Any = False,
-        method: str = "linear",
-        keepdims: Any = False,
-        *,
-        weights: Any = None,
-    ) -> Any:
-        q = q if q.__class__ in WEAK_TYPES else arraylike(q)
-        like_q = np.zeros(q.shape, q.dtype) if isinstance(q, ShardedArray) else q
-        a, levels = lifted(a, np.true_divide(q, 100) if percent else q)
-        if not a.size:
-            return _of_nothing(function, a, out, like_q, axis, method=method, keepdims=keepdims)
-        like_a = one_element(a)
-        like_weights = None if weights is None else np.ones(like_a.shape)
-        dtype = function(like_a, like_q, axis, method=method, weights=like_weights).dtype
-        axes, levels = axes_of(a, axis), replicated(levels)
-        if weights is None:
-            how = {"method": method, "skip_nan": skip_nan, "dtype": dtype}
-            found = apply(quantile_p, a, levels, axes=tuple(sorted(axes)), **how)
-        else:
-            w: Any = aligned_weights(lifted(weights, a)[0], a, axis)
-            w = w if w.shape == a.shape else np.broadcast_to(w, a.shape)
-            found = _weighted(a, levels, axes, w, skip_nan)
-        # NumPy assigns what skips NaN, interpolates by a ufunc, and takes the other quantiles.
-        taken = method in _TAKEN or (method == "linear" and levels.dtype.kind in "biu")
-        casting = "unsafe" if skip_nan else "same_kind"
-        return _finished(found, a.ndim, axes, out, keepdims, skip_nan or not taken, casting)
+def _quantile(
+    function: Callable[..., Any],
+    a: Any,
+    q: Any,
+    axis: Any = None,
+    out: Any = None,
+    overwrite_input: Any = False,
+    method: str = "linear",
+    keepdims: Any = False,
+    *,
+    weights: Any = None,
+) -> Any:
+    skip_nan, percent = "nan" in function.__name__, "percent" in function.__name__
+    q = q if q.__class__ in WEAK_TYPES else arraylike(q)
+    like_q = np.zeros(q.shape, q.dtype) if isinstance(q, ShardedArray) else q
+    a, levels = lifted(a, np.true_divide(q, 100) if percent else q)
+    if not a.size:
+        return _of_nothing(function, a, out, like_q, axis, method=method, keepdims=keepdims)
+    like_a = one_element(a)
+    like_weights = None if weights is None else np.ones(like_a.shape)
+    dtype = function(like_a, like_q, axis, method=method, weights=like_weights).dtype
+    axes, levels = axes_of(a, axis), replicated(levels)
+    if weights is None:
+        how = {"method": method, "skip_nan": skip_nan, "dtype": dtype}
+        found = apply(quantile_p, a, levels, axes=tuple(sorted(axes)), **how)
+    else:
+        w: Any = aligned_weights(lifted(weights, a)[0], a, axis)
+        w = w if w.shape == a.shape else np.broadcast_to(w, a.shape)
+        found = _weighted(a, levels, axes, w, skip_nan)
+    # NumPy assigns what skips NaN, interpolates by a ufunc, and takes the other quantiles.
+    taken = method in _TAKEN or (method == "linear" and levels.dtype.kind in "biu")
+    casting = "unsafe" if skip_nan else "same_kind"
+    return _finished(found, a.ndim, axes, out, keepdims, skip_nan or not taken, casting)
 
 
-_median(np.median, skip_nan=False)
-_median(np.nanmedian, skip_nan=True)
-_quantile(np.quantile, skip_nan=False, percent=False)
-_quantile(np.nanquantile, skip_nan=True, percent=False)
-_quantile(np.percentile, skip_nan=False, percent=True)
-_quantile(np.nanpercentile, skip_nan=True, percent=True)
+for _function in (np.median, np.nanmedian):
+    implements(_function)(partial(_median, _function))
+for _other in (np.quantile, np.nanquantile, np.percentile, np.nanpercentile):
+    implements(_other)(partial(_quantile, _other))
 
 
 def _finished(

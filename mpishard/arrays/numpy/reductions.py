@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,10 @@ from mpishard.arrays.reducing import reduced, settled
 from mpishard.ops.reduce.reductions import candidates_p, winner_p
 
 
-@implements(np.ufunc.reduce)
-def reduce(
+def _total(
     ufunc: np.ufunc,
-    array: Any,
-    /,
-    axis: Any = 0,
+    a: Any,
+    axis: Any = None,
     dtype: Any = None,
     out: Any = None,
     keepdims: Any = False,
@@ -31,11 +29,11 @@ def reduce(
     where: Any = True,
 ) -> Any:
     if out is None:
-        return scalar_if_0d(reduced(ufunc, array, axis, dtype, keepdims, initial, where))
+        return scalar_if_0d(reduced(ufunc, a, axis, dtype, keepdims, initial, where))
     (out,) = out if isinstance(out, tuple) else (out,)
-    array = sharded(array, out, where)
-    dtype = working_dtype(ufunc, array, dtype, out)
-    return delivered(reduced(ufunc, array, axis, dtype, keepdims, initial, where), out, "unsafe")
+    a = sharded(a, out, where)
+    dtype = working_dtype(ufunc, a, dtype, out)
+    return delivered(reduced(ufunc, a, axis, dtype, keepdims, initial, where), out, "unsafe")
 
 
 def working_dtype(ufunc: np.ufunc, x: ShardedArray, dtype: Any, out: Any) -> Any:
@@ -45,50 +43,34 @@ def working_dtype(ufunc: np.ufunc, x: ShardedArray, dtype: Any, out: Any) -> Any
     return ufunc.resolve_dtypes((out.dtype, x.dtype, None), casting="unsafe", reduction=True)[0]
 
 
-def _total(ufunc: np.ufunc) -> Callable[..., Any]:
-    def total(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = NOT_GIVEN,
-        where: Any = True,
-    ) -> Any:
-        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
-
-    return total
+@implements(np.ufunc.reduce)
+def reduce(ufunc: np.ufunc, array: Any, /, axis: Any = 0, **options: Any) -> Any:
+    return _total(ufunc, array, axis, **options)
 
 
-def _extreme(ufunc: np.ufunc) -> Callable[..., Any]:
-    def extreme(
-        a: Any,
-        axis: Any = None,
-        out: Any = None,
-        keepdims: Any = False,
-        initial: Any = NOT_GIVEN,
-        where: Any = True,
-    ) -> Any:
-        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
-
-    return extreme
+def _extreme(ufunc: np.ufunc, a: Any, axis: Any = None, *more: Any, **named: Any) -> Any:
+    """As a total, but without `dtype`."""
+    return _total(ufunc, a, axis, None, *more, **named)
 
 
-def _truth(ufunc: np.ufunc) -> Callable[..., Any]:
-    def truth(
-        a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
-    ) -> Any:
-        return reduce(ufunc, a, axis, bool, out, keepdims, where=where)
+def _truth(
+    ufunc: np.ufunc,
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    return _total(ufunc, a, axis, bool, out, keepdims, where=where)
 
-    return truth
 
-
-implements(np.sum)(_total(np.add))
-implements(np.prod)(_total(np.multiply))
-implements(np.max, np.amax)(_extreme(np.maximum))
-implements(np.min, np.amin)(_extreme(np.minimum))
-implements(np.all)(_truth(np.logical_and))
-implements(np.any)(_truth(np.logical_or))
+implements(np.sum)(partial(_total, np.add))
+implements(np.prod)(partial(_total, np.multiply))
+implements(np.max, np.amax)(partial(_extreme, np.maximum))
+implements(np.min, np.amin)(partial(_extreme, np.minimum))
+implements(np.all)(partial(_truth, np.logical_and))
+implements(np.any)(partial(_truth, np.logical_or))
 
 
 @implements(np.ptp)
@@ -100,21 +82,13 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
 
 @implements(np.count_nonzero)
 def count_nonzero(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) -> Any:
-    flags = cast(a, bool)
-    return reduce(np.add, flags, axis, np.intp, keepdims=keepdims)
+    return _total(np.add, cast(a, bool), axis, np.intp, keepdims=keepdims)
 
 
-@implements(np.argmax)
-def argmax(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return _position(sharded(a, out), axis, out, keepdims, largest=True)
-
-
-@implements(np.argmin)
-def argmin(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
-    return _position(sharded(a, out), axis, out, keepdims, largest=False)
-
-
-def _position(x: ShardedArray, axis: Any, out: Any, keepdims: Any, largest: bool) -> Any:
+def _position(
+    largest: bool, a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False
+) -> Any:
+    x = sharded(a, out)
     (np.argmax if largest else np.argmin)(stand_in(x), axis)  # Raises as it would for the array.
     if hasattr(out, "dtype") and not np.can_cast(out.dtype, np.intp):
         raise TypeError(f"out= must have an integer dtype that fits intp, but has {out.dtype}.")
@@ -124,3 +98,7 @@ def _position(x: ShardedArray, axis: Any, out: Any, keepdims: Any, largest: bool
     candidates = apply(candidates_p, x, axes=axes, largest=largest)
     found = apply(winner_p, *candidates, axes=axes, largest=largest, keepdims=keepdims)
     return delivered(settled(found, x, axes, keepdims), out, "unsafe")
+
+
+implements(np.argmax)(partial(_position, True))
+implements(np.argmin)(partial(_position, False))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,41 +53,36 @@ def _parameters(x: ShardedArray, axis: Any, dtype: Any) -> dict[str, Any]:
     return {"axis": axis, "dtype": None if dtype is None else np.dtype(dtype)}
 
 
-def _running(ufunc: np.ufunc) -> Callable[..., Any]:
-    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        return accumulate(ufunc, *flat_unless_axis(sharded(a, out), axis), dtype, out)
-
-    return running
+def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return accumulate(ufunc, *flat_unless_axis(sharded(a, out), axis), dtype, out)
 
 
-def _cumulative(ufunc: np.ufunc) -> Callable[..., Any]:
-    def cumulative(
-        x: Any,
-        /,
-        *,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        include_initial: bool = False,
-    ) -> Any:
-        x = with_ndim(sharded(x, out), 1)
-        if axis is None and x.ndim > 1:
-            raise ValueError(f"axis= is needed for an array with {x.ndim} dimensions.")
-        if not include_initial:
-            return accumulate(ufunc, x, axis, dtype, out)
-        found = accumulate(ufunc, x, axis, working_dtype(ufunc, x, dtype, out))
-        axis = normalize_axis_index(axis or 0, x.ndim)
-        widths = [(int(dim == axis), 0) for dim in range(x.ndim)]
-        return delivered(np.pad(found, widths, constant_values=ufunc.identity), out, "unsafe")
-
-    return cumulative
+def _cumulative(
+    ufunc: np.ufunc,
+    x: Any,
+    /,
+    *,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    include_initial: bool = False,
+) -> Any:
+    x = with_ndim(sharded(x, out), 1)
+    if axis is None and x.ndim > 1:
+        raise ValueError(f"axis= is needed for an array with {x.ndim} dimensions.")
+    if not include_initial:
+        return accumulate(ufunc, x, axis, dtype, out)
+    found = accumulate(ufunc, x, axis, working_dtype(ufunc, x, dtype, out))
+    axis = normalize_axis_index(axis or 0, x.ndim)
+    widths = [(int(dim == axis), 0) for dim in range(x.ndim)]
+    return delivered(np.pad(found, widths, constant_values=ufunc.identity), out, "unsafe")
 
 
-implements(np.cumsum)(_running(np.add))
-implements(np.cumprod)(_running(np.multiply))
+implements(np.cumsum)(partial(_running, np.add))
+implements(np.cumprod)(partial(_running, np.multiply))
 if hasattr(np, "cumulative_sum"):
-    implements(np.cumulative_sum)(_cumulative(np.add))
-    implements(np.cumulative_prod)(_cumulative(np.multiply))
+    implements(np.cumulative_sum)(partial(_cumulative, np.add))
+    implements(np.cumulative_prod)(partial(_cumulative, np.multiply))
 
 
 @implements(np.unwrap)
