@@ -9,10 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard.arrays.core.arguments import flat_unless_axis
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import apply, lifted, replicated
+from mpishard.arrays.core.calling import apply, lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import assign
 from mpishard.arrays.core.views import along
+from mpishard.arrays.rearranging import as_sizes
 from mpishard.ops.order.sorting import argsort_p, blocks_in_line_p, sort_p
 
 
@@ -54,19 +55,15 @@ def argpartition(
 
 
 @implements(np.ndarray.sort)
-def sort_in_place(
-    a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
-) -> None:
+def sort_in_place(a: ShardedArray, axis: Any = -1, *more: Any, **named: Any) -> None:
     a._writable()
-    assign(a, sort(a, normalize_axis_index(axis, a.ndim), kind, order, stable=stable))
+    assign(a, sort(a, normalize_axis_index(axis, a.ndim), *more, **named))
 
 
 @implements(np.ndarray.partition)
-def partition_in_place(
-    a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
-) -> None:
+def partition_in_place(a: ShardedArray, kth: Any, axis: Any = -1, *more: Any, **named: Any) -> None:
     a._writable()
-    assign(a, partition(a, kth, normalize_axis_index(axis, a.ndim), kind, order))
+    assign(a, partition(a, kth, normalize_axis_index(axis, a.ndim), *more, **named))
 
 
 @implements(np.sort_complex)
@@ -117,7 +114,7 @@ def _fields(order: Any) -> tuple[str, ...]:
 
 def _checked_kth(a: ShardedArray, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ...]:
     positions, length = (
-        np.asarray(replicated(kth) if isinstance(kth, ShardedArray) else kth),
+        np.asarray(as_sizes(kth)),
         a.shape[axis],
     )
     np.partition(np.zeros(1, a.dtype), np.zeros_like(positions), kind=kind, order=order)

@@ -29,16 +29,17 @@ def _local(
 
 def _plan_reshape(x: ArraySpec, *, splits: tuple[Split, ...], copy: bool | None) -> Plan:
     """With None, a view on each rank whose strides allow one. False promises that all do."""
-    return _local(x, splits, _reshaped_copy if copy else _reshaped, view=not copy)
+    kernel = _reshaped_copy if copy else lambda frame, block: block.reshape(frame.shape)
+    return _local(x, splits, kernel, view=not copy)
 
 
 def _plan_broadcast(x: ArraySpec, *, splits: tuple[Split, ...]) -> Plan:
-    return _local(x, splits, _broadcast, view=True)
+    return _local(x, splits, lambda f, block: f.place.buffers.xp.broadcast_to(block, f.shape), True)
 
 
 def _plan_repeat(x: ArraySpec, counts: ArraySpec, *, axis: int, splits: tuple[Split, ...]) -> Plan:
     """The counts are split as `axis` is."""
-    return _local(x, splits, partial(_repeated, axis=axis), view=False)
+    return _local(x, splits, lambda f, block, n: f.own(block.repeat(n, axis), [block]), view=False)
 
 
 reshape_p = Primitive(
@@ -54,20 +55,7 @@ broadcast_p = Primitive(
 repeat_p = Primitive("repeat", _plan_repeat, writes=(), aliases=())
 
 
-def _reshaped(frame: Frame, x: Array) -> Array:
-    return x.reshape(frame.shape)
-
-
 def _reshaped_copy(frame: Frame, x: Array) -> Array:
     elements = frame.allocate()
     elements.reshape(x.shape)[...] = x
     return elements
-
-
-def _broadcast(frame: Frame, x: Array) -> Array:
-    elements: Array = frame.place.buffers.xp.broadcast_to(x, frame.shape)
-    return elements
-
-
-def _repeated(frame: Frame, x: Array, counts: Array, axis: int) -> Array:
-    return frame.own(x.repeat(counts, axis), [x])
