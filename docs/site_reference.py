@@ -70,6 +70,9 @@ class MadeAtImport(griffe.Extension):
 
     def on_package(self, *, pkg, **_):
         for name in public_names():
+            owner, _, last = name.path.rpartition(".")
+            if owner == "mpishard.random" and last not in pkg["random"].members:  # Made in a loop.
+                pkg["random"].set_member(last, griffe.Attribute(last))
             if name.doc and not name.is_numpys:
                 found = pkg[name.path.removeprefix("mpishard.")]
                 found.docstring = found.docstring or griffe.Docstring(name.doc)

@@ -14,6 +14,7 @@ from mpishard.arrays.random.legacy import get_state, rand, randint, randn, seed,
 from mpishard.arrays.random.legacy import shared_method as _shared
 from mpishard.arrays.random.stream import refusing as _refusing
 
+# ruff: noqa: F822
 __all__ = [
     "Generator",
     "SeedSequence",

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import complete, replicated, splits_in
+from mpishard.arrays.core.calling import complete, splits_in
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.views import transposed
 from mpishard.arrays.shard_map.wrapper import shard_map
@@ -32,54 +32,47 @@ def apply_along_axis(
     if 0 in lines.shape[:-1]:
         raise ValueError(f"an array of shape {arr.shape} has no lines along axis {axis}.")
     first = lines[(*[0] * last, slice(None))]
-    check_replicable("apply_along_axis", first._value.spec)
     everywhere, (*others, along) = Sharding(arr.mesh), splits_in(lines)
-    # The ranks call it unequally often, so it must not be left to communicate.
-    extras = [_whole(each) for each in args]
-    named = {name: _whole(each) for name, each in kwargs.items()}
+    # The ranks call it unequally often, so it gets whole plain arrays, which need no messages.
+    given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+    extras = {key: each for key, each in given.items() if isinstance(each, ShardedArray)}
+    for each in (first, *extras.values()):
+        check_replicable("apply_along_axis", each._value.spec)
 
-    def on_line(line: Any) -> Any:
-        return as_array(func1d(line, *extras, **named))
+    def on_line(line: Any, *wholes: Any) -> Any:
+        values = given | dict(zip(extras, wholes))
+        named = {name: values[name] for name in kwargs}
+        return as_array(func1d(line, *map(values.get, range(len(args))), **named))
 
-    model = _mapped(on_line, first, everywhere, lambda: _guessed(on_line, first))
+    def mapped(function: Any, x: ShardedArray, sharding: Sharding, expected: Any) -> Any:
+        known = pick_form(tuple, expected)()  # Under jit, the result's shape and dtype come first.
+        spec = ArraySpec._make((*known, sharding)) if known else None
+        inputs = [sharding, *[everywhere] * len(extras)]
+        return shard_map(function, inputs, sharding, out_shapes=spec)(x, *extras.values())
+
+    model = mapped(on_line, first, everywhere, lambda: _guessed(on_line, first, *extras.values()))
     if along.axes:
         sharding = default_sharding(arr.mesh, lines.shape[:-1])
     else:
         sharding = assembled(arr.mesh, others, arr.dtype).sharding
 
-    def on_block(block: Any) -> Any:
+    def on_block(block: Any, *wholes: Any) -> Any:
         found = np.zeros_like(block, model.dtype, order="C", shape=block.shape[:-1] + model.shape)
         for index in np.ndindex(block.shape[:-1]):
-            found[index] = on_line(block[index])
+            found[index] = on_line(block[index], *wholes)
         return found
 
-    result = _mapped(
+    result = mapped(
         on_block, lines, sharding, lambda: (lines.shape[:-1] + model.shape, model.dtype)
     )
     return transposed(result, [*range(axis), *range(last, result.ndim), *range(axis, last)])
 
 
-def _mapped(
-    function: Callable[..., Any], x: ShardedArray, sharding: Sharding, expected: Callable[[], Any]
-) -> Any:
-    """Under jit, a result's shape and dtype must be known beforehand."""
-    known = pick_form(tuple, expected)()
-    spec = ArraySpec._make((*known, sharding)) if known else None
-    return shard_map(function, sharding, sharding, out_shapes=spec)(x)
-
-
-def _whole(value: Any) -> Any:
-    if not isinstance(value, ShardedArray):
-        return value
-    check_replicable("apply_along_axis", value._value.spec)
-    return as_array(replicated(complete(value)).local)
-
-
-def _guessed(on_line: Callable[..., Any], line: ShardedArray) -> Any:
+def _guessed(on_line: Callable[..., Any], *arrays: ShardedArray) -> Any:
     """The shape and dtype for a line of ones. A program raises if the real first line gives others."""
     with pushed(None), np.errstate(all="ignore"):
-        ones = place_of(line.mesh).buffers.xp.ones(line.shape, line.dtype)
-        found = on_line(ones)
+        xp = place_of(arrays[0].mesh).buffers.xp
+        found = on_line(*(xp.ones(each.shape, each.dtype) for each in arrays))
     return found.shape, found.dtype
 
 
