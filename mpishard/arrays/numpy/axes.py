@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from mpishard.arrays.core.arguments import axes_of, check_ndim, integer_tuple
+from mpishard.arrays.core.arguments import check_ndim, integer_tuple
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import arraylike, scalar_if_0d
+from mpishard.arrays.core.calling import arraylike
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.views import sliced, transposed
 
@@ -59,32 +59,25 @@ def squeeze(a: ShardedArray, axis: Any = None) -> ShardedArray:
     return sliced(a, tuple(index))
 
 
-@implements(np.flip)
-def flip(m: ShardedArray, axis: Any = None) -> Any:
-    axes = axes_of(m, axis)
-    index = (range(n)[:: -1 if dim in axes else 1] for dim, n in enumerate(m.shape))
-    return scalar_if_0d(sliced(m, tuple(index)))
-
-
 @implements(np.flipud)
-def flipud(m: ShardedArray) -> Any:
+def flipud(m: Any) -> Any:
     check_ndim("flipud", m, 1)
-    return flip(m, 0)
+    return np.flip(m, 0)
 
 
 @implements(np.fliplr)
-def fliplr(m: ShardedArray) -> Any:
+def fliplr(m: Any) -> Any:
     check_ndim("fliplr", m, 2)
-    return flip(m, 1)
+    return np.flip(m, 1)
 
 
 @implements(np.rot90)
-def rot90(m: ShardedArray, k: int = 1, axes: Any = (0, 1)) -> Any:
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     if len(axes) != 2:
         raise ValueError(f"rot90 turns in the plane of two axes, but got {axes}.")
     first, second = normalize_axis_tuple(axes, m.ndim)
     turns = int(k) % 4
-    flipped = flip(m, [(), second, (first, second), first][turns])
+    flipped = np.flip(m, [(), second, (first, second), first][turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -21,14 +22,8 @@ def solve(a: Any, b: Any) -> Any:
     return apply(solve_p, a, b[:, None])[..., 0] if b.ndim == 1 else apply(solve_p, a, b)
 
 
-@implements(np.linalg.inv)
-def inv(a: ShardedArray) -> Any:
-    return dense("inv", a)
-
-
-@implements(np.linalg.det)
-def det(a: ShardedArray) -> Any:
-    return dense("det", a)
+implements(np.linalg.inv)(partial(dense, "inv"))
+implements(np.linalg.det)(partial(dense, "det"))
 
 
 @implements(np.linalg.slogdet)
@@ -83,4 +78,4 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 def tensorinv(a: ShardedArray, ind: int = 2) -> Any:
     if ind <= 0:
         raise ValueError(f"tensorinv: ind must be positive, but is {ind}.")
-    return inv(a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+    return dense("inv", a.reshape(prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])

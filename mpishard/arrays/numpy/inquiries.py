@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
+from inspect import unwrap
 from typing import Any
 
 import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.rearranging import as_sizes
 
 
 def _stand_in(value: Any) -> Any:
@@ -42,12 +45,29 @@ for _name in ("array2string", "array_repr", "array_str", *_OF_COEFFICIENTS):
     _register(_name, _whole)
 
 # These only check their arguments and pass them on, without converting an array.
-_FORWARDING = {
-    np: ("diag_indices_from", "dsplit", "hsplit", "moveaxis", "rollaxis", "unstack", "vsplit"),
-    np.linalg: ("diagonal", "matmul", "svdvals", "trace", "vecdot"),
-}
-_FORWARDING[np] += ("unique_all", "unique_counts", "unique_inverse", "unique_values")
-for _module, _names in _FORWARDING.items():
+_OF_AXES = (
+    "dsplit",
+    "dstack",
+    "flip",
+    "hsplit",
+    "hstack",
+    "moveaxis",
+    "rollaxis",
+    "unstack",
+    "vsplit",
+)
+_OF_VALUES = ("cumulative_prod", "cumulative_sum", "diag_indices_from", "ptp")
+_OF_SETS = ("unique_all", "unique_counts", "unique_inverse", "unique_values")
+_OF_MATRICES = ("diagonal", "matmul", "svdvals", "trace", "vecdot")
+for _module, _names in ((np, _OF_AXES + _OF_VALUES + _OF_SETS), (np.linalg, _OF_MATRICES)):
     for _name in _names:
-        if _function := getattr(_module, _name, None):
-            implements(_function)(_function.__wrapped__)
+        if _function := getattr(_module, _name, None):  # NumPy 2.0 lacks a few.
+            implements(_function)(unwrap(_function))
+
+
+def _split(function: Any, ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
+    return unwrap(function)(ary, as_sizes(indices_or_sections), axis)
+
+
+implements(np.split)(partial(_split, np.split))
+implements(np.array_split)(partial(_split, np.array_split))

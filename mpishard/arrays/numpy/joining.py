@@ -76,29 +76,18 @@ def stack(
     return concatenate(pieces, axis, out, dtype=dtype, casting=casting)
 
 
-@implements(np.hstack)
-def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
-    pieces = _each(np.atleast_1d, tup)
-    return concatenate(pieces, int(pieces[0].ndim > 1), dtype=dtype, casting=casting)
-
-
 @implements(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if isinstance(tup, ShardedArray) and tup.ndim > 1:
         pieces = tup if tup.ndim > 2 else [tup]
     else:
-        pieces = _each(np.atleast_2d, tup)
+        pieces = [np.atleast_2d(arraylike(each)) for each in tup]
     return concatenate(pieces, dtype=dtype, casting=casting)
-
-
-@implements(np.dstack)
-def dstack(tup: Any) -> Any:
-    return concatenate(_each(np.atleast_3d, tup), 2)
 
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    pieces = _each(np.atleast_1d, tup)
+    pieces = [np.atleast_1d(arraylike(each)) for each in tup]
     return concatenate([each[:, None] if each.ndim == 1 else each for each in pieces], 1)
 
 
@@ -125,10 +114,6 @@ def block(arrays: Any) -> Any:
         return leaf[(*[None] * (ndim - leaf.ndim), ...)]
 
     return assembled(arrays, ndim - depths[0])
-
-
-def _each(function: Any, values: Any) -> list[Any]:
-    return [function(arraylike(each)) for each in values]
 
 
 def _leaves(part: Any, depth: int) -> Iterable[tuple[int, int]]:

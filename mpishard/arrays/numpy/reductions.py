@@ -12,7 +12,7 @@ from mpishard.arrays.core.arguments import NOT_GIVEN, stand_in
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, scalar_if_0d, sharded
 from mpishard.arrays.core.dispatch import implements
-from mpishard.arrays.core.elementwise import cast, delivered, elementwise
+from mpishard.arrays.core.elementwise import cast, delivered
 from mpishard.arrays.core.views import with_ndim
 from mpishard.arrays.reducing import reduced, settled
 from mpishard.ops.reduce.reductions import candidates_p, winner_p
@@ -71,13 +71,6 @@ implements(np.max, np.amax)(partial(_extreme, np.maximum))
 implements(np.min, np.amin)(partial(_extreme, np.minimum))
 implements(np.all)(partial(_truth, np.logical_and))
 implements(np.any)(partial(_truth, np.logical_or))
-
-
-@implements(np.ptp)
-def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any:
-    a = sharded(a, out)
-    ends = (reduced(ufunc, a, axis, None, keepdims) for ufunc in (np.maximum, np.minimum))
-    return delivered(elementwise(np.subtract, *ends), out, "unsafe")
 
 
 @implements(np.count_nonzero)

@@ -13,7 +13,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, arraylike, sharded
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise, update
-from mpishard.arrays.core.views import along, neighbours, with_ndim
+from mpishard.arrays.core.views import along, neighbours
 from mpishard.arrays.numpy.reductions import working_dtype
 from mpishard.ops.loops.scalar import composite
 from mpishard.ops.reduce.products import running_product_p
@@ -57,32 +57,8 @@ def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None, out: 
     return accumulate(ufunc, *flat_unless_axis(sharded(a, out), axis), dtype, out)
 
 
-def _cumulative(
-    ufunc: np.ufunc,
-    x: Any,
-    /,
-    *,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    include_initial: bool = False,
-) -> Any:
-    x = with_ndim(sharded(x, out), 1)
-    if axis is None and x.ndim > 1:
-        raise ValueError(f"axis= is needed for an array with {x.ndim} dimensions.")
-    if not include_initial:
-        return accumulate(ufunc, x, axis, dtype, out)
-    found = accumulate(ufunc, x, axis, working_dtype(ufunc, x, dtype, out))
-    axis = normalize_axis_index(axis or 0, x.ndim)
-    widths = [(int(dim == axis), 0) for dim in range(x.ndim)]
-    return delivered(np.pad(found, widths, constant_values=ufunc.identity), out, "unsafe")
-
-
 implements(np.cumsum)(partial(_running, np.add))
 implements(np.cumprod)(partial(_running, np.multiply))
-if hasattr(np, "cumulative_sum"):
-    implements(np.cumulative_sum)(partial(_cumulative, np.add))
-    implements(np.cumulative_prod)(partial(_cumulative, np.multiply))
 
 
 @implements(np.unwrap)
