@@ -80,7 +80,11 @@ def counted(x: ShardedArray, axis: Any, keepdims: Any, where: Any) -> Any:
     axes = axes_of(x, axis)
     if where is True or where is NOT_GIVEN:
         return np.intp(prod(x.shape[each] for each in axes))
-    return reduced(np.add, elementwise(_spread, _mask(where, x.shape), x), axis, np.intp, keepdims)
+    mask = _mask(where, x.shape)
+    whole = isinstance(mask, ShardedArray) and (mask.shape, mask.sharding) == (x.shape, x.sharding)
+    return reduced(
+        np.add, mask if whole else elementwise(_spread, mask, x), axis, np.intp, keepdims
+    )
 
 
 def aligned_weights(w: ShardedArray, x: ShardedArray, axis: Any) -> ShardedArray:

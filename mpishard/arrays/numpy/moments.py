@@ -12,8 +12,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import sharded
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise
-from mpishard.arrays.numpy.nan_reductions import without_nan
-from mpishard.arrays.numpy.reductions import working_dtype
+from mpishard.arrays.numpy.reductions import without_nan, working_dtype
 from mpishard.arrays.reducing import complain, counted, reduced
 from mpishard.ops.loops.scalar import composite
 
@@ -29,18 +28,14 @@ def _mean(
     where: Any = True,
 ) -> Any:
     x = sharded(a, out, where)
-    if skip_nan and x.dtype.kind in "fc":
+    if skips := skip_nan and x.dtype.kind in "fc":
         _check_inexact(dtype, out)
-        count = reduced(np.add, _present(x, where), axis, np.intp, keepdims)
-        dtype = working_dtype(np.add, x, dtype, out)
-        total = reduced(np.add, without_nan(x, 0), axis, dtype, keepdims, where=where)
-        complain(count == 0, "Mean of empty slice")
-        return delivered(elementwise(quiet_ratio, total, count), out, "unsafe")
-    count = counted(x, axis, keepdims, where)
+    count = counted(x, axis, keepdims, _present(x, where) if skips else where)
     complain(count == 0, "Mean of empty slice")
-    halves = dtype is None and x.dtype.char == "e"
+    halves = dtype is None and not skips and x.dtype.char == "e"
     dtype = working_dtype(np.add, x, np.float32 if halves else _inexact(x, dtype), out)
-    found = elementwise(ratio, reduced(np.add, x, axis, dtype, keepdims, where=where), count)
+    total = reduced(np.add, without_nan(x, 0) if skips else x, axis, dtype, keepdims, where=where)
+    found = elementwise(quiet_ratio if skips else ratio, total, count)
     return delivered(cast(found, np.float16) if halves and out is None else found, out, "unsafe")
 
 

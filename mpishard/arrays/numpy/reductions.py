@@ -1,4 +1,4 @@
-"""`ufunc.reduce`, the functions that are little more than that, and the positions of extremes."""
+"""`ufunc.reduce` and its kin, the positions of extremes, and their forms that skip NaN."""
 
 from __future__ import annotations
 
@@ -12,10 +12,13 @@ from mpishard.arrays.core.arguments import NOT_GIVEN, stand_in
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, scalar_if_0d, sharded
 from mpishard.arrays.core.dispatch import implements
-from mpishard.arrays.core.elementwise import cast, delivered
+from mpishard.arrays.core.elementwise import cast, delivered, elementwise
 from mpishard.arrays.core.views import with_ndim
-from mpishard.arrays.reducing import reduced, settled
+from mpishard.arrays.reducing import complain, reduced, settled
+from mpishard.ops.loops.scalar import composite
 from mpishard.ops.reduce.reductions import candidates_p, winner_p
+
+_ALL_NAN = "All-NaN slice encountered"
 
 
 def _total(
@@ -95,3 +98,41 @@ def _position(
 
 implements(np.argmax)(partial(_position, True))
 implements(np.argmin)(partial(_position, False))
+
+
+def _replacing(function: Any, neutral: int, a: Any, *more: Any, **named: Any) -> Any:
+    return function(without_nan(sharded(a, *more, *named.values()), neutral), *more, **named)
+
+
+def _nan_extreme(ufunc: np.ufunc, a: Any, *more: Any, **named: Any) -> Any:
+    found = _extreme(ufunc, a, *more, **named)
+    if found.dtype.kind in "fcmM":
+        flags = found != found
+        complain(flags if isinstance(flags, ShardedArray) else flags.any(), _ALL_NAN)
+    return found
+
+
+def _nan_position(largest: bool, a: Any, axis: Any = None, out: Any = None, **named: Any) -> Any:
+    x = sharded(a, out)
+    if x.dtype.kind in "fc" and x.size:
+        complain(reduced(np.logical_and, elementwise(np.isnan, x), axis), _ALL_NAN, ValueError)
+    return _position(largest, without_nan(x, -np.inf if largest else np.inf), axis, out, **named)
+
+
+implements(np.nansum)(partial(_replacing, np.sum, 0))
+implements(np.nanprod)(partial(_replacing, np.prod, 1))
+implements(np.nancumsum)(partial(_replacing, np.cumsum, 0))
+implements(np.nancumprod)(partial(_replacing, np.cumprod, 1))
+implements(np.nanmax)(partial(_nan_extreme, np.fmax))
+implements(np.nanmin)(partial(_nan_extreme, np.fmin))
+implements(np.nanargmax)(partial(_nan_position, True))
+implements(np.nanargmin)(partial(_nan_position, False))
+
+
+def without_nan(x: ShardedArray, value: float) -> Any:
+    return elementwise(_fill, x, value) if x.dtype.kind in "fc" else x
+
+
+@composite("nan.fill")
+def _fill(x: Any, value: float) -> Any:
+    return np.where(np.isnan(x), value, x)
