@@ -59,6 +59,10 @@ def _assignable(function: Any, doc: str) -> property:
     return property(get, lambda self, value: get(self).__setitem__(..., value), doc=doc)
 
 
+def _unary(ufunc: np.ufunc) -> _Method:
+    return lambda self: ufunc(self)
+
+
 def _plainly(ufunc: np.ufunc) -> _Method:
     return lambda self, other: NotImplemented if defers_to(other) else ufunc(self, other)
 
@@ -133,18 +137,9 @@ class NumPyProtocols:
     __getitem__, __setitem__ = _dispatched(operator.getitem), _dispatched(operator.setitem)
     __bool__, __int__, __float__, __complex__ = map(_converted, (bool, int, float, complex))
     __index__ = _converted(operator.index)
-
-    def __neg__(self) -> Any:
-        return np.negative(self)
-
-    def __pos__(self) -> Any:
-        return np.positive(self)
-
-    def __abs__(self) -> Any:
-        return np.absolute(self)
-
-    def __invert__(self) -> Any:
-        return np.invert(self)
+    __neg__, __pos__, __abs__, __invert__ = map(
+        _unary, (np.negative, np.positive, np.abs, np.invert)
+    )
 
     def __contains__(self, value: Any) -> bool:
         return bool(np.any(self == value))

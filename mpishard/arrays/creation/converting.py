@@ -122,15 +122,16 @@ def _converted(
     spec = new_spec(x.shape, dtype, sharding, like if elsewhere else x)
     dims = order_after(x, order, x.ndim)
     stays = place_of(spec.sharding.mesh) is place_of(x.mesh) and sharding in (None, x.sharding)
-    in_order = order in (None, "K", "k", "A", "a") or _is_dense(x, dims)
+    in_order = order in (None, "K", "k", "A", "a") or is_dense(x, dims)
     if not copy and stays and in_order and dtype == x.dtype:
         return x
     _check_may_copy(copy)
     return filled(spec, dims, x)
 
 
-def _is_dense(x: ShardedArray, order: Any) -> bool:
-    """Whether NumPy's array would fill its memory without gaps, in this order of dimensions."""
+def is_dense(x: ShardedArray, order: Any = None) -> bool:
+    """Whether NumPy's array would fill its memory without gaps, in this order or else in C's."""
+    order = order or range(x.ndim)
     strides = x._alias.strides if x._alias else c_strides(x.shape, x.itemsize)
     dense = c_strides(tuple(x.shape[dim] for dim in order), x.itemsize)
     return not x.size or all(x.shape[d] == 1 or strides[d] == s for d, s in zip(order, dense))

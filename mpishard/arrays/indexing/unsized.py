@@ -13,20 +13,13 @@ from mpishard.arrays.core.calling import arraylike
 from mpishard.arrays.core.elementwise import assign, cast, elementwise
 from mpishard.arrays.reducing import complain
 from mpishard.executor.sites import user_site
+from mpishard.layout.reductions import identity
 
-_ELEMENTWISE: set[Any] = {
-    np.where,
-    np.clip,
-    np.round,
-    np.around,
-    np.nan_to_num,
-    np.isclose,
-    np.sinc,
-}
-_ELEMENTWISE |= {np.angle, np.copy, np.astype, np.zeros_like, np.ones_like, np.full_like}
+_ELEMENTWISE: set[Any] = {np.where, np.clip, np.round, np.around, np.nan_to_num, np.isclose}
+_ELEMENTWISE |= {np.sinc, np.angle, np.copy, np.astype, np.zeros_like, np.ones_like, np.full_like}
 _TOTALS: set[Any] = {np.sum, np.prod, np.any, np.all, np.nansum}
 _TOTALS |= {np.mean, np.var, np.std, np.nanmean}
-_EXTREMES = {np.max: True, np.amax: True, np.min: False, np.amin: False}
+_EXTREMES = {np.max: "max", np.amax: "max", np.min: "min", np.amin: "min"}
 
 
 class Choice(NamedTuple):
@@ -144,19 +137,13 @@ class Unsized(ShardedArray):
             raise _unknown_length()
         if function in _EXTREMES and "initial" not in options:
             complain(~np.any(where), "a mask that selects nothing has no extreme.", ValueError)
-            options["initial"] = _bounds(elements.dtype)[not _EXTREMES[function]]
+            if self.dtype.kind not in "biuf":
+                raise _unknown_length()
+            options["initial"] = identity(_EXTREMES[function], self.dtype)[()]
         others = (dim + (mask.ndim - 1) * (dim > first) for dim in axes if dim != first)
         return function(
             elements, (*range(first, first + mask.ndim), *others), where=where, **options
         )
-
-
-def _bounds(dtype: np.dtype[Any]) -> tuple[Any, Any]:
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    if dtype.kind not in "bf":
-        raise _unknown_length()
-    return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
 def _unknown_length() -> TypeError:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.core.aliases import Alias, c_strides, memory_order
+from mpishard.arrays.core.aliases import Alias, c_strides
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import (
     apply,
@@ -21,6 +21,7 @@ from mpishard.arrays.core.calling import (
 from mpishard.arrays.core.dispatch import implements, unsupported
 from mpishard.arrays.core.elementwise import assign, update
 from mpishard.arrays.core.views import inverse, transposed, view
+from mpishard.arrays.creation.alike import order_after
 from mpishard.layout.spec import checked_dtype
 from mpishard.layout.splits import assembled
 from mpishard.ops.loops.elementwise import elementwise_p
@@ -39,9 +40,8 @@ def astype(
     copy: bool = True,
 ) -> ShardedArray:
     wanted = checked_dtype(np.empty(0, x.dtype).astype(dtype, casting=casting).dtype)
-    present = _order(x, "K")
-    axes = _order(x, order)
-    if not copy and wanted == x.dtype and axes == present:
+    axes = tuple(order_after(x, order, x.ndim))
+    if not copy and wanted == x.dtype and axes == tuple(order_after(x, "K", x.ndim)):
         return x
     in_order = axes == tuple(range(x.ndim))
     source = x if in_order else transposed(x, axes)
@@ -142,12 +142,3 @@ def tolist(x: ShardedArray) -> Any:
     """Every rank gets the whole list, so a split array must be small."""
     check_replicable("tolist", x._value.spec)
     return np.asarray(replicated(x)).tolist()
-
-
-def _order(x: ShardedArray, order: str | None) -> tuple[int, ...]:
-    """The dimensions of a copy, from the slowest in memory to the fastest."""
-    np.empty(0).copy(order)  # type: ignore[arg-type]  # Raises if it is no order.
-    c_order = tuple(range(x.ndim))
-    present = memory_order(x.shape, x._alias.strides) if x._alias else c_order
-    either = present if present == c_order[::-1] else c_order
-    return {"C": c_order, "F": c_order[::-1], "A": either, "K": present}[(order or "K").upper()]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,18 +22,13 @@ def _negatives_complex(x: Any) -> Any:
     return _complex_if(np.real(x) < 0, x)
 
 
-def _from_zero(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda x: ufunc(_negatives_complex(x))
+def _widened(ufunc: np.ufunc, x: Any) -> Any:
+    within_one = ufunc in (np.arccos, np.arcsin, np.arctanh)
+    return ufunc(_complex_if(abs(x) > 1, x) if within_one else _negatives_complex(x))
 
 
-def _within_one(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda x: ufunc(_complex_if(abs(x) > 1, x))
-
-
-for _name in ("sqrt", "log", "log2", "log10"):
-    implements(getattr(np.emath, _name))(_from_zero(getattr(np, _name)))
-for _name in ("arccos", "arcsin", "arctanh"):
-    implements(getattr(np.emath, _name))(_within_one(getattr(np, _name)))
+for _name in ("sqrt", "log", "log2", "log10", "arccos", "arcsin", "arctanh"):
+    implements(getattr(np.emath, _name))(partial(_widened, getattr(np, _name)))
 
 
 @implements(np.emath.logn)

@@ -63,23 +63,16 @@ def extract(condition: Any, arr: Any) -> Any:
 def place(arr: Any, mask: Any, vals: Any) -> None:
     with writing_to(arr, mask, vals) as x:
         mask, values = _mask_for(x, mask), _flat_values(x, vals)
-        (pick_form(_place_by_count, _place_by_turn) if values.size > 1 else _place_by_count)(
-            x, mask, values
-        )
-
-
-def _place_by_count(x: ShardedArray, mask: Any, values: Any) -> None:
-    if values.size != 1:
-        count = int(np.count_nonzero(mask))
-        if count and not values.size:
-            raise ValueError("there are elements to fill, but no values")
-        values = repeated_to(values, count, x)
-    x[mask] = values
-
-
-def _place_by_turn(x: ShardedArray, mask: Any, values: Any) -> None:
-    turns = (np.cumsum(mask).reshape(mask.shape) - 1) % values.size
-    assign(x, lifted(values, x)[0][turns], where=mask)
+        if values.size > 1 and pick_form(False, True):  # Each element looks its value up.
+            turns = (np.cumsum(mask).reshape(mask.shape) - 1) % values.size
+            assign(x, lifted(values, x)[0][turns], where=mask)
+            return
+        if values.size != 1:
+            count = int(np.count_nonzero(mask))
+            if count and not values.size:
+                raise ValueError("there are elements to fill, but no values")
+            values = repeated_to(values, count, x)
+        x[mask] = values
 
 
 @implements(np.putmask)
@@ -109,8 +102,7 @@ def _mask_for(x: ShardedArray, mask: Any) -> Any:
 
 
 def _flat_values(x: ShardedArray, values: Any) -> Any:
-    array = _safely(x, values)
-    return array.reshape(array.size)
+    return _safely(x, values).reshape(-1)
 
 
 def _safely(x: ShardedArray, values: Any) -> Any:

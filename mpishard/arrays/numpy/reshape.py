@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.arrays.core.aliases import Alias, c_strides, memory_order
+from mpishard.arrays.core.aliases import Alias, memory_order
 from mpishard.arrays.core.arguments import NOT_GIVEN, integer_tuple
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete, splits_in
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.views import transposed, view
+from mpishard.arrays.creation.converting import is_dense
 from mpishard.arrays.rearranging import reshaped_copy, without_split_ones
 from mpishard.layout.box import Shape
 from mpishard.layout.reshaping import groups, reshaped_in_place, view_strides
@@ -50,7 +51,7 @@ def reshape_method(
 @implements(np.ravel)
 def ravel(a: ShardedArray, order: str | None = "C") -> ShardedArray:
     a = _as_read(a, order)
-    return _reshaped(a, (a.size,), copy=None if _is_contiguous(a) else True)
+    return _reshaped(a, (a.size,), copy=None if is_dense(a) else True)
 
 
 @implements(np.ndarray.flatten)
@@ -78,7 +79,7 @@ def _reshaped(a: ShardedArray, shape: Shape, copy: bool | None) -> ShardedArray:
             "is given.\nLeave it out, or keep rows whole on each rank and use no halo."
         )
     twin = ShardedArray(reshaped_copy(a, shape)._base, Alias(memory.twin(), strides, writeable))
-    twin._aliased().memory.regular = _is_contiguous(twin)  # Its blocks are, whatever the strides.
+    twin._aliased().memory.regular = is_dense(twin)  # Its blocks are, whatever the strides.
     return twin
 
 
@@ -101,7 +102,7 @@ def _letter(a: ShardedArray, order: str | None) -> str:
     np.empty(0).ravel(order)  # type: ignore[arg-type]  # NumPy refuses what is no order.
     letter = (order or "C").upper()
     if letter == "A":
-        return "F" if _is_contiguous(_reversed(a)) and not _is_contiguous(a) else "C"
+        return "F" if is_dense(_reversed(a)) and not is_dense(a) else "C"
     return letter
 
 
@@ -115,8 +116,3 @@ def _as_read(a: ShardedArray, order: str | None) -> ShardedArray:
 
 def _reversed(a: ShardedArray) -> ShardedArray:
     return transposed(a, range(a.ndim)[::-1])
-
-
-def _is_contiguous(a: ShardedArray) -> bool:
-    strides = zip(a.shape, a._aliased().strides, c_strides(a.shape, a.itemsize))
-    return all(length == 1 or found == dense for length, found, dense in strides)
