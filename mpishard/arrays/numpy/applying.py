@@ -45,7 +45,7 @@ def apply_along_axis(
         return as_array(func1d(line, *map(values.get, range(len(args))), **named))
 
     def mapped(function: Any, x: ShardedArray, sharding: Sharding, expected: Any) -> Any:
-        known = pick_form(tuple, expected)()  # Under jit, the result's shape and dtype come first.
+        known: Any = pick_form(tuple, expected)()  # jit needs the shape and dtype beforehand.
         spec = ArraySpec._make((*known, sharding)) if known else None
         inputs = [sharding, *[everywhere] * len(extras)]
         return shard_map(function, inputs, sharding, out_shapes=spec)(x, *extras.values())

@@ -77,7 +77,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
         raise ValueError(f"rot90 turns in the plane of two axes, but got {axes}.")
     first, second = normalize_axis_tuple(axes, m.ndim)
     turns = int(k) % 4
-    flipped = np.flip(m, [(), second, (first, second), first][turns])
+    flipped = np.flip(m, [(), (second,), (first, second), (first,)][turns])
     return swapaxes(flipped, first, second) if turns % 2 else flipped
 
 

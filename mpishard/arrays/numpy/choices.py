@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -140,11 +140,9 @@ def _all(flags: Any) -> Any:
     return python_scalar(np.all(flags))
 
 
-def _unary(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda x, out=None: delivered(
-        stretched_for(out, elementwise(function, sharded(x, out))), out
-    )
+def _unary(function: Callable[..., Any], x: Any, out: Any = None) -> Any:
+    return delivered(stretched_for(out, elementwise(function, sharded(x, out))), out)
 
 
 for _function in (np.fix, np.i0, np.iscomplex, np.isneginf, np.isposinf, np.isreal, np.sinc):
-    implements(_function)(_unary(_function))
+    implements(_function)(partial(_unary, _function))

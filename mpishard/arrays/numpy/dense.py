@@ -24,11 +24,7 @@ def solve(a: Any, b: Any) -> Any:
 
 implements(np.linalg.inv)(partial(dense, "inv"))
 implements(np.linalg.det)(partial(dense, "det"))
-
-
-@implements(np.linalg.slogdet)
-def slogdet(a: ShardedArray) -> Any:
-    return named("slogdet", dense("slogdet", a))
+implements(np.linalg.slogdet)(lambda a: named("slogdet", dense("slogdet", a)))
 
 
 @implements(np.linalg.cholesky)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
+from mpishard.arrays.core.arguments import axes_of
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, complete, is_split, lifted, sharded
 from mpishard.arrays.core.dispatch import implements
@@ -61,7 +62,7 @@ def trim_zeros(filt: ShardedArray, trim: str = "fb", axis: Any = None) -> Sharde
     if sides not in ("f", "b", "fb", "bf"):
         raise ValueError(f"trim must be 'f', 'b' or 'fb', but is {trim!r}")
     dims, filled = range(filt.ndim), filt != np.zeros((), filt.dtype)
-    for dim in dims if axis is None else normalize_axis_tuple(axis, filt.ndim):
+    for dim in axes_of(filt, axis):
         line = filled.any(tuple(other for other in dims if other != dim))
         start = stop = 0
         if line.any():

@@ -29,10 +29,8 @@ def _register(kind: str) -> None:
         return _into(out, _transformed(_input(a, out), [(kind, axis, n)], norm), [axis])
 
     @implements(getattr(np.fft, f"{kind}2"))
-    def along_two(
-        a: Any, s: Any = None, axes: Any = (-2, -1), norm: Any = None, out: Any = None
-    ) -> Any:
-        return along_many(a, s, axes, norm, out)
+    def along_two(a: Any, s: Any = None, axes: Any = (-2, -1), *more: Any, **named: Any) -> Any:
+        return along_many(a, s, axes, *more, **named)
 
     @implements(getattr(np.fft, f"{kind}n"))
     def along_many(

@@ -22,13 +22,9 @@ def _stand_in(value: Any) -> Any:
     return np.broadcast_to(np.zeros((), value.dtype), value.shape)
 
 
-def _register(name: str, converted: Callable[[Any], Any]) -> None:
-    """NumPy's own function answers, once its arguments are `converted`."""
-
-    @implements(function := getattr(np, name))
-    def ask(*arguments: Any, **keywords: Any) -> Any:
-        named = {key: converted(value) for key, value in keywords.items()}
-        return function(*map(converted, arguments), **named)
+def _ask(function: Any, converted: Callable[[Any], Any], *arguments: Any, **keywords: Any) -> Any:
+    named = {key: converted(value) for key, value in keywords.items()}
+    return function(*map(converted, arguments), **named)
 
 
 def _whole(value: Any) -> Any:
@@ -37,12 +33,12 @@ def _whole(value: Any) -> Any:
 
 _OF_DTYPES = ("can_cast", "common_type", "iscomplexobj", "isrealobj", "result_type")
 for _name in ("ndim", "shape", "size", *_OF_DTYPES):
-    _register(_name, _stand_in)
+    implements(getattr(np, _name))(partial(_ask, getattr(np, _name), _stand_in))
 
 # These need an array that every rank has whole, and raise as `numpy.asarray` does for another.
 _OF_COEFFICIENTS = ("polyadd", "polyder", "polydiv", "polyint", "polymul", "polysub")
 for _name in ("array2string", "array_repr", "array_str", *_OF_COEFFICIENTS):
-    _register(_name, _whole)
+    implements(getattr(np, _name))(partial(_ask, getattr(np, _name), _whole))
 
 # These only check their arguments and pass them on, without converting an array.
 _OF_AXES = (

@@ -64,22 +64,20 @@ def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     if isinstance(arrays, ShardedArray):
-        pieces: list[Any] = [
-            np.moveaxis(arrays, 0, axis := normalize_axis_index(axis, arrays.ndim))
-        ]
-    else:
-        pieces = list(map(arraylike, arrays))
-        if len(shapes := {each.shape for each in pieces}) != 1:
-            raise ValueError(f"stack needs arrays of one shape, but got {sorted(shapes)}.")
-        axis = normalize_axis_index(axis, pieces[0].ndim + 1)
-        pieces = [np.expand_dims(each, axis) for each in pieces]
+        rows: Any = arrays
+        return concatenate([np.moveaxis(rows, 0, axis)], 0, out, dtype=dtype, casting=casting)
+    pieces = list(map(arraylike, arrays))
+    if len(shapes := {each.shape for each in pieces}) != 1:
+        raise ValueError(f"stack needs arrays of one shape, but got {sorted(shapes)}.")
+    axis = normalize_axis_index(axis, pieces[0].ndim + 1)
+    pieces = [np.expand_dims(each, axis) for each in pieces]
     return concatenate(pieces, axis, out, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     if isinstance(tup, ShardedArray) and tup.ndim > 1:
-        pieces = tup if tup.ndim > 2 else [tup]
+        pieces: Any = tup if tup.ndim > 2 else [tup]
     else:
         pieces = [np.atleast_2d(arraylike(each)) for each in tup]
     return concatenate(pieces, dtype=dtype, casting=casting)

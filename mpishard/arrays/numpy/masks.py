@@ -62,7 +62,7 @@ def extract(condition: Any, arr: Any) -> Any:
 @implements(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> None:
     with writing_to(arr, mask, vals) as x:
-        mask, values = _mask_for(x, mask), _flat_values(x, vals)
+        mask, values = _mask_for(x, mask), _safely(x, vals).reshape(-1)
         if values.size > 1 and pick_form(False, True):  # Each element looks its value up.
             turns = (np.cumsum(mask).reshape(mask.shape) - 1) % values.size
             assign(x, lifted(values, x)[0][turns], where=mask)
@@ -81,7 +81,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
         mask = _mask_for(x, mask)
         if getattr(values, "shape", None) == x.shape:
             assign(x, _safely(x, values), where=mask)
-        elif (flat := _flat_values(x, values)).size == 1:
+        elif (flat := _safely(x, values).reshape(-1)).size == 1:
             assign(x, flat, where=mask)
         elif flat.size:
             assign(x, repeated_to(flat, x.size, x).reshape(x.shape), where=mask)
@@ -99,10 +99,6 @@ def _mask_for(x: ShardedArray, mask: Any) -> Any:
     if mask.size != x.size:
         raise ValueError(f"the mask has {mask.size} elements, but the array has {x.size}")
     return mask if mask.shape == x.shape else mask.reshape(x.shape)
-
-
-def _flat_values(x: ShardedArray, values: Any) -> Any:
-    return _safely(x, values).reshape(-1)
 
 
 def _safely(x: ShardedArray, values: Any) -> Any:

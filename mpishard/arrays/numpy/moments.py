@@ -28,9 +28,8 @@ def _mean(
     where: Any = True,
 ) -> Any:
     x = sharded(a, out, where)
-    if skips := skip_nan and x.dtype.kind in "fc":
-        _check_inexact(dtype, out)
-    count = counted(x, axis, keepdims, _present(x, where) if skips else where)
+    skips = skip_nan and x.dtype.kind in "fc"
+    count = counted(x, axis, keepdims, _present(x, where, dtype, out) if skips else where)
     complain(count == 0, "Mean of empty slice")
     halves = dtype is None and not skips and x.dtype.char == "e"
     dtype = working_dtype(np.add, x, np.float32 if halves else _inexact(x, dtype), out)
@@ -58,10 +57,8 @@ def _spread(
             raise ValueError("ddof and correction mean the same, so give only one of them.")
         ddof = correction
     x = sharded(a, out, where, mean)
-    skips = skip_nan and x.dtype.kind in "fc"
-    if skips:
-        _check_inexact(dtype, out)
-        where = _present(x, where)
+    if skips := skip_nan and x.dtype.kind in "fc":
+        where = _present(x, where, dtype, out)
     dtype = _inexact(x, dtype)
     count = counted(x, axis, keepdims, where)
     complain(count <= ddof, "Degrees of freedom <= 0 for slice")
@@ -90,18 +87,15 @@ implements(np.nanvar)(partial(_spread, root=False, skip_nan=True))
 implements(np.nanstd)(partial(_spread, root=True, skip_nan=True))
 
 
-def _present(x: ShardedArray, where: Any) -> Any:
-    """The mask of the elements that are chosen and not NaN."""
+def _present(x: ShardedArray, where: Any, dtype: Any, out: Any) -> Any:
+    """The mask of the elements that are chosen and not NaN, for a result that can hold NaN."""
+    for name, each in (("dtype", dtype), ("out", getattr(out, "dtype", None))):
+        if each is not None and np.dtype(each).kind not in "fc":
+            raise TypeError(f"{name}= must be floating-point as the array is, but is {each}.")
     numbers = elementwise(np.equal, x, x)
     if where is True or where is NOT_GIVEN:
         return numbers
     return elementwise(np.logical_and, numbers, where)
-
-
-def _check_inexact(dtype: Any, out: Any) -> None:
-    for name, each in (("dtype", dtype), ("out", getattr(out, "dtype", None))):
-        if each is not None and np.dtype(each).kind not in "fc":
-            raise TypeError(f"{name}= must be floating-point as the array is, but is {each}.")
 
 
 @composite("ratio")

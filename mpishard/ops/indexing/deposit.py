@@ -52,11 +52,6 @@ def deposit_p(
     lookup.check(indices, axes)
     table = context.empty()
     table[...] = context.buffers.adopt(identity(REDUCTIONS[ufunc], dtype))
-    apply_at(
-        context.xp,
-        ufunc,
-        table,
-        (*[slice(None)] * start, *indices),
-        values.astype(dtype, copy=False),
-    )
+    index = (*[slice(None)] * start, *indices)
+    apply_at(context.xp, ufunc, table, index, values.astype(dtype, copy=False))
     return table

@@ -276,3 +276,12 @@ def test_large_outputs_pass_the_caches_by_where_they_are_aligned(
     np.testing.assert_array_equal(found, [x - row, x < row])
     assert all((room[skipped + x.size :] == 1).all() for room in rooms)
     assert [each.streamed for each, _ in kernel._codes] == [streamed]
+
+
+@needs_numba
+@pytest.mark.parametrize(("name", "ndim"), [("i1", 3), ("i2", 4), ("i4", 6), ("i8", 10)])
+def test_the_indices_of_deep_nests_hide_no_type(name, ndim):
+    a = np.arange(3**ndim).astype(name).reshape((3,) * ndim)[(slice(2),) * ndim]
+    loop = Loop(ndim, inputs_of(a, 1), (Node(np.add, (0, 1), a.dtype),), (Output(2, a.dtype),))
+    machine_code(loop)(a.shape, [a, 1], [out := np.empty(a.shape, name)])
+    np.testing.assert_array_equal(out, a + 1)
