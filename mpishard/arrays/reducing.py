@@ -19,8 +19,8 @@ from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
 from mpishard.ops.core import bind
 from mpishard.ops.core.complaints import complain_now, complain_p
+from mpishard.ops.indexing.products import product_p
 from mpishard.ops.loops.scalar import KINDS, composite
-from mpishard.ops.reduce.products import product_p
 from mpishard.ops.reduce.reductions import ASSOCIATIVE, Axes, reduce_p, rounds_product, surviving
 
 

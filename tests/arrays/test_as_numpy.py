@@ -27,7 +27,8 @@ def check_all(ranks, *cases):
 def test_plain_and_sharded_arrays_are_ndarrays(ranks):
     x = ms.shard(M)
     for each in (x, M):
-        assert isinstance(each, ms.ndarray) and issubclass(type(each), ms.ndarray)
+        assert isinstance(each, ms.ndarray)
+        assert issubclass(type(each), ms.ndarray)
         assert type(each) == ms.ndarray  # noqa: E721
         assert isinstance(each.view(ms.ndarray), ms.ndarray)
     assert not any(isinstance(each, ms.ndarray) for each in ([1], x.sum(), x.flat))
@@ -43,7 +44,8 @@ def test_ndarray_is_still_numpys_class():
 
     assert type(ms.ndarray((2, 3), np.int8)) is np.ndarray
     assert type(Own(2)) is type(M.view(Own) + 1) is Own
-    assert isinstance(Own(2), ms.ndarray) and not isinstance(M, Own)
+    assert isinstance(Own(2), ms.ndarray)
+    assert not isinstance(M, Own)
     assert isinstance(np.ma.array([1]), ms.ndarray | None)
     assert ms.ndarray[Any, np.dtype[np.float64]].__origin__ is ms.ndarray
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(M.view(ms.ndarray))), M)
@@ -65,7 +67,8 @@ def test_ranks_without_a_seed_give_numpy_the_same(monkeypatch):
     seeds = []  # Simulated ranks share NumPy's generator, so its draws would tell nothing.
     monkeypatch.setattr(np.random, "seed", lambda seed: seeds.append(tuple(seed)))
     ms.simulate(ms.random.seed, 3)
-    assert len(seeds) == 3 and len(set(seeds)) == 1
+    assert len(seeds) == 3
+    assert len(set(seeds)) == 1
 
 
 @simulated
@@ -225,6 +228,6 @@ def test_wide_margins_take_few_steps(ranks):
 @simulated
 def test_bad_coordinates_raise_on_every_rank(ranks):
     for dims, mode in (((2, 0), "clip"), ((2, 0), "wrap"), ((2, 2), (2, 2))):
-        with pytest.raises(ValueError):
+        with pytest.raises(ValueError, match=r"zero entries|invalid entry"):
             np.ravel_multi_index((ms.shard([5]), ms.shard([0])), dims, mode)
     assert_matches(np.tril(ms.ones((1, 1)), 10**30), np.ones((1, 1)))

@@ -15,8 +15,8 @@ from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise, update
 from mpishard.arrays.core.views import along, neighbours
 from mpishard.arrays.numpy.reductions import working_dtype
+from mpishard.ops.indexing.products import running_product_p
 from mpishard.ops.loops.scalar import composite
-from mpishard.ops.reduce.products import running_product_p
 from mpishard.ops.reduce.reductions import rounds_product
 from mpishard.ops.reduce.scans import scan_p, segments_p
 

@@ -1,4 +1,4 @@
-"""Products of floats. Once one leaves the range of its dtype, the order decides what it is."""
+"""Products of floats, slice after slice if they leave the range of their dtype."""
 
 from __future__ import annotations
 
