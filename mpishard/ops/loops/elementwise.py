@@ -112,9 +112,10 @@ With `masked`, it writes only where the last operand is true.
 
 def _rule(function: Any, specs: tuple[Spec, ...], shape: Shape, dtypes: list[Any]) -> Rule:
     kinds, kind = {spec.dtype.kind for spec in specs}, dtypes[0].kind
-    negative_power = function is np.power and kind == "i"
-    parses_text = not kinds.isdisjoint("SUO") and not isinstance(function, np.ufunc)
-    needs_dates = function in (np.busday_count, np.busday_offset)
+    operands = {spec.dtype.kind for spec in specs[-2:]}  # out= may have floats.
+    negative_power = function is np.power and (kind == "i" or operands <= set("biu"))
+    parses_text = not kinds.isdisjoint("SUO")
+    needs_dates = function in (np.busday_count, np.busday_offset) or ("M" in kinds and kind in "SU")
     return Rule(
         [broadcast_dims(len(spec.shape), len(shape)) for spec in specs],
         [range(len(shape))] * len(dtypes),

@@ -71,6 +71,7 @@ STATIC = [
     lambda x: (np.broadcast_to(x, (2, 24, 4)), np.pad(x, 1), np.roll(x, 1, 0), np.tril(x)),
     lambda x: (ms.zeros(4), ms.full(4, 2), ms.arange(5), ms.eye(4), np.vander(x[0]), ms.shard([1])),
     lambda x: (x.sum(), x.argmax(0), x.cumsum(0), x.cumsum(1), np.add.reduceat(x, [0, 5])),
+    lambda x: (x.prod(0), x.cumprod(0)),
     lambda x: (x.mean(1, where=x > 0), x.T @ x, np.linalg.qr(x)[0], np.linalg.inv(x[:4])),
     lambda x: (np.linalg.solve(x[:4], x[0]), np.polyfit(x[:, 0], x[:, 1], 1), np.allclose(x, x)),
     lambda x: (np.sort(x, 0), np.argsort(x, 0), np.median(x), np.digitize(x, [1, 2])),
