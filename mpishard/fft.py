@@ -4,8 +4,6 @@ The transforms and shifts are NumPy's own functions, which take sharded arrays a
 frequencies need functions of their own, since they have no array to follow.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

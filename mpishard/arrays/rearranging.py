@@ -1,7 +1,5 @@
 """Moves elements into a new array of another shape. The results are in C order."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What all reductions share: NumPy's checks, and the choice between one stage and two."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Runs the workloads over several rank counts, and keeps what is measured."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field

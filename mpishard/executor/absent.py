@@ -1,7 +1,5 @@
 """Ranks that are only described. Rules may ask about them, but nothing runs there."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn, cast

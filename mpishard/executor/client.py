@@ -1,7 +1,5 @@
 """What the lower floors know of a process that drives resident ranks, and has no blocks itself."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """Runs steps. Every one passes through `observed`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

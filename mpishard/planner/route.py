@@ -1,7 +1,5 @@
 """The one planner: these ranks have these boxes, those ranks want those."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

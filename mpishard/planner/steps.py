@@ -1,7 +1,5 @@
 """The steps of a schedule."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod

@@ -1,7 +1,5 @@
 """Steps between a layout and stripes: stretches of the flattened array, as a file stores it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product

@@ -1,7 +1,5 @@
 """The connection file: where a service listens, and its key."""
 
-from __future__ import annotations
-
 import json
 import os
 import socket

@@ -1,7 +1,5 @@
 """Exceptions and warnings as JSON. A class that the table lacks arrives as its nearest base."""
 
-from __future__ import annotations
-
 import builtins
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """The client's names for what the ranks hold. Dropping a name lets go of the thing."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mpishard.errors import ServiceError

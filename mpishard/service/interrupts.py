@@ -1,7 +1,5 @@
 """Holds Ctrl-C back while a message is half sent, half read, or not yet understood."""
 
-from __future__ import annotations
-
 import signal
 import threading
 

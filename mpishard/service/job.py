@@ -1,7 +1,5 @@
 """Starts resident ranks, and stops them. They never outlive the process that started them."""
 
-from __future__ import annotations
-
 import json
 import socket
 import time

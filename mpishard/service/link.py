@@ -1,7 +1,5 @@
 """The client's end of the wire: one request at a time, and never half of one, even on Ctrl-C."""
 
-from __future__ import annotations
-
 import threading
 import time
 from collections import deque

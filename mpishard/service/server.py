@@ -1,7 +1,5 @@
 """Rank 0's socket. It admits one client at a time, and keeps strangers out of that client's way."""
 
-from __future__ import annotations
-
 import errno
 import os
 import secrets

@@ -4,8 +4,6 @@ It is the notation of saved programs, with more kinds of values. Shardings and s
 strings, so that either end can look up those that it has met before.
 """
 
-from __future__ import annotations
-
 import json
 import sys
 from collections.abc import Callable, Sequence

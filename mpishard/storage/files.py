@@ -1,7 +1,5 @@
 """`load`, `save` and `file_info`."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any

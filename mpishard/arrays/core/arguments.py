@@ -1,7 +1,5 @@
 """Reads the arguments that many of NumPy's functions share, and lets NumPy check the others."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from typing import Any

@@ -1,7 +1,5 @@
 """How one of NumPy's functions calls a primitive, and hands its result back as NumPy would."""
 
-from __future__ import annotations
-
 from collections.abc import Container
 from typing import Any
 

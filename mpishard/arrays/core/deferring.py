@@ -1,7 +1,5 @@
 """Hands traced values to a Python function that a program calls when it runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

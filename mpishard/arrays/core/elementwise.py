@@ -1,7 +1,5 @@
 """Applies a function of single elements, and writes into arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """Makes views, and keeps track of what NumPy would know of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, TypeVar
 

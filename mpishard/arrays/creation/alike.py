@@ -1,7 +1,5 @@
 """New arrays that take their shape, dtype and sharding from another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """`array` and its kin, which give a sharded array whatever they are given."""
 
-from __future__ import annotations
-
 from abc import ABCMeta
 from typing import Any
 

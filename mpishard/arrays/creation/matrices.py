@@ -1,7 +1,5 @@
 """Matrices with a pattern."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

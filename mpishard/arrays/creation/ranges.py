@@ -1,7 +1,5 @@
 """Evenly spaced values, rounded as NumPy's are."""
 
-from __future__ import annotations
-
 import datetime
 import math
 import operator

@@ -4,8 +4,6 @@ Since 2 j k = j^2 + k^2 - (k - j)^2, a transform is a convolution with a chirp, 
 with one. The convolution can be padded to a length that suits the four-step algorithm.
 """
 
-from __future__ import annotations
-
 from itertools import count
 from math import isqrt
 

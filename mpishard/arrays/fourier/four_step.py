@@ -7,8 +7,6 @@ transpose of the folded spectrum. For a real line, only the rows up to k1 = rows
 Temporaries are passed on without a name, or rebound, so that each is freed once the next is made.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Chooses the algorithm for a long line."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from math import isqrt, prod
 

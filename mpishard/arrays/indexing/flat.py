@@ -1,7 +1,5 @@
 """Addresses elements by their positions in C order."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The elements of an array that arrays of integers select."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import prod

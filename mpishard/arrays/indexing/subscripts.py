@@ -1,7 +1,5 @@
 """Reads what stands between the brackets of `x[...]`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any

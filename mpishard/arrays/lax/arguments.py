@@ -1,7 +1,5 @@
 """Checks the arguments that several operations share."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """Operations on the bits of numbers."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

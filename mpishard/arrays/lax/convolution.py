@@ -1,7 +1,5 @@
 """XLA's general convolution."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """MLIR's `vector.multi_reduction`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

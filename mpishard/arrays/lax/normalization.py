@@ -1,7 +1,5 @@
 """Batch normalisation. Only the statistics move, one value for each feature."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

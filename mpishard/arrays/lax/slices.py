@@ -1,7 +1,5 @@
 """Padding, and slices that start at run-time values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

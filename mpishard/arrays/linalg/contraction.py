@@ -1,7 +1,5 @@
 """Sums of products of any number of arrays, taken two at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 from math import prod

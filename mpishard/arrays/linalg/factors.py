@@ -1,7 +1,5 @@
 """Factorises matrices: small ones on every rank, and tall ones where their rows lie."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from typing import Any
 

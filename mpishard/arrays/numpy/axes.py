@@ -1,7 +1,5 @@
 """Views that reorder, reverse, add or drop dimensions."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

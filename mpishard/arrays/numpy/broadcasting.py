@@ -1,7 +1,5 @@
 """Read-only views that show each element many times."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

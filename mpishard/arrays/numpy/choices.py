@@ -1,7 +1,5 @@
 """Elementwise functions that are no ufuncs: choices, rounding and comparisons."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any

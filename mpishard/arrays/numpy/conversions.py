@@ -1,7 +1,5 @@
 """Copies, casts, and other ways to see the same elements."""
 
-from __future__ import annotations
-
 from inspect import isclass
 from typing import Any
 

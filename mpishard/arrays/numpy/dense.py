@@ -1,7 +1,5 @@
 """Linear systems, determinants and eigenvalues, of small matrices and of stacks of them."""
 
-from __future__ import annotations
-
 from functools import partial
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Diagonals and triangles."""
 
-from __future__ import annotations
-
 import operator
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Functions that take elements out of an axis, or put some in."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

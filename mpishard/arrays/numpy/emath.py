@@ -1,7 +1,5 @@
 """`numpy.emath`: functions that turn complex if any element lies outside their real domain."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Histograms and counts. The results are replicated on all ranks."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`x[index]`, `x[index] = value` and `ufunc.at(x, index, value)`."""
 
-from __future__ import annotations
-
 import operator
 import sys
 from opcode import opmap

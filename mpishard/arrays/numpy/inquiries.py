@@ -1,7 +1,5 @@
 """What NumPy's own code can answer: from the shape and the dtype, or by other calls that come here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from inspect import unwrap

@@ -1,7 +1,5 @@
 """Functions that read and write by conditions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """matmul, and the other ufuncs that sum products along core dimensions."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any

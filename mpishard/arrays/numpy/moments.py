@@ -1,7 +1,5 @@
 """Means and variances. A variance sums the distances from the mean, so large offsets do no harm."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

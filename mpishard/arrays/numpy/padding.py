@@ -1,7 +1,5 @@
 """`numpy.pad`. One move places the array and its images; margins of other kinds are then computed."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple

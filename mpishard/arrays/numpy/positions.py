@@ -1,7 +1,5 @@
 """Functions that compute indices."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Medians, quantiles and percentiles."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

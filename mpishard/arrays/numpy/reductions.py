@@ -1,7 +1,5 @@
 """`ufunc.reduce` and its kin, the positions of extremes, and their forms that skip NaN."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

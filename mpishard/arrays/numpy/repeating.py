@@ -1,7 +1,5 @@
 """Repeats single elements, or the whole array."""
 
-from __future__ import annotations
-
 import operator
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """Reshapes: views where NumPy and every rank can give one, and copies elsewhere."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Shifts an array around its ends."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Running sums and products, `ufunc.accumulate`, `ufunc.reduceat` and `unwrap`."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

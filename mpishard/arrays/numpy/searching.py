@@ -1,7 +1,5 @@
 """Looks values up in tables."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Distinct values, and arrays as sets."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

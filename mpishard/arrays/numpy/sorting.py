@@ -1,7 +1,5 @@
 """Sorts and partitions."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Calls of ufuncs, and the operators that are more than one."""
 
-from __future__ import annotations
-
 import operator
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Weighted sums: averages, covariances and the trapezoidal rule."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

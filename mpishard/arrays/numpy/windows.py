@@ -1,7 +1,5 @@
 """Convolutions of vectors, and views of sliding windows."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

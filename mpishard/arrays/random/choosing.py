@@ -1,7 +1,5 @@
 """The methods of a generator that pick and reorder."""
 
-from __future__ import annotations
-
 import operator
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """The generator, with NumPy's methods."""
 
-from __future__ import annotations
-
 from typing import Any, TypeAlias
 
 import numpy as np

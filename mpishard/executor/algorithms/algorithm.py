@@ -1,7 +1,5 @@
 """What the algorithms of a step have in common."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from zlib import crc32

@@ -1,7 +1,5 @@
 """The algorithm of a small all-reduce, under either algorithm."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from functools import partial
 

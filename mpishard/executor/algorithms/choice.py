@@ -1,7 +1,5 @@
 """Chooses a step's algorithm, from facts that are equal on all ranks, so that all choose alike."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpishard.executor.algorithms.algorithm import Algorithm

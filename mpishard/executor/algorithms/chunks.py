@@ -1,7 +1,5 @@
 """Cuts messages into chunks of bounded size, each a few boxes of a block."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The pipelined algorithm of a reduction, and the trading of shares that may follow one."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any

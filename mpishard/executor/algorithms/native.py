@@ -1,7 +1,5 @@
 """The native algorithm: each round is one call of MPI's Allgather(v), Alltoall(v), Bcast or Sendrecv."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 from mpishard.executor.algorithms.algorithm import Algorithm

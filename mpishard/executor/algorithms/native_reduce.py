@@ -1,7 +1,5 @@
 """The native algorithm of a reduction, for the cases in which MPI gives NumPy's answer."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

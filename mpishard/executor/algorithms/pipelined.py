@@ -1,7 +1,5 @@
 """The pipelined algorithm: cache-sized chunks, point to point, packed while others travel."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 

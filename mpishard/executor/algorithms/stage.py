@@ -1,7 +1,5 @@
 """Ties a step's boxes to the memory of actual blocks, so that running it is only copies and calls."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 

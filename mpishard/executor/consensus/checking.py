@@ -1,7 +1,5 @@
 """MPISHARD_CHECK=1: the ranks meet before each call, and show each other what they are about to do."""
 
-from __future__ import annotations
-
 import pickle
 from collections.abc import Hashable, Sequence
 from contextvars import ContextVar

@@ -1,7 +1,5 @@
 """Blocks in GPU memory. All work is queued on CuPy's current stream."""
 
-from __future__ import annotations
-
 from math import prod
 from types import ModuleType
 from typing import Any

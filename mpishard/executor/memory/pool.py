@@ -1,7 +1,5 @@
 """Reuses large blocks of host memory, since fresh pages cost more than the arithmetic on them."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

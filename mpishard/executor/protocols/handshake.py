@@ -4,8 +4,6 @@ Every member hands in a ticket of fixed size, stamped with a digest of its call.
 the matter in one small message. A ticket has room to spare, and a tiny all-reduce rides in it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from hashlib import blake2b

@@ -1,7 +1,5 @@
 """Messages from one rank to another, in which no third rank takes part."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Traces the functions given to control flow, and makes one instruction of their graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Alias analysis: which memory an instruction reads and writes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 from mpishard.graph.ir.graph import Graph, Instruction, Value

@@ -1,7 +1,5 @@
 """Graphs as text, for people."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from itertools import count

@@ -1,7 +1,5 @@
 """Fits an instruction to operands and results whose shardings have changed, and prices that."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Computes once what the function computes twice from the same elements."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Hashable
 from typing import Any

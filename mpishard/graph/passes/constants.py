@@ -1,7 +1,5 @@
 """Merges equal constants, and spares the arrays that only repeat one."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable
 
 import numpy as np

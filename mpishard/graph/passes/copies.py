@@ -1,7 +1,5 @@
 """Drops the copies that nobody could tell from their sources, and the stops on an array's way."""
 
-from __future__ import annotations
-
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import Usage, is_bare, place_in, redirect, same_spec
 from mpishard.layout.splits import splits_of

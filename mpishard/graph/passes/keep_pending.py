@@ -1,7 +1,5 @@
 """Combines terms later, where that saves a message: once for a sum of sums, and in a reshard."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Moves an operand once, where several instructions would each move it to the same layout."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from typing import Any
 

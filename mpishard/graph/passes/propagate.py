@@ -5,8 +5,6 @@ that meet in elementwise work form a region, which keeps its layouts or takes on
 Everything else keeps its spec, so no choice has consequences beyond the region's own readers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import islice
 

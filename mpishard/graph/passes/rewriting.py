@@ -1,7 +1,5 @@
 """What the passes that simplify share: facts about memory, and ways to edit a graph."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeGuard
 

@@ -1,7 +1,5 @@
 """Lets independent small reductions travel in one message, by making the earlier ones wait."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Hashable
 

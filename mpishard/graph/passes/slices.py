@@ -1,7 +1,5 @@
 """Takes each slice straight from its base, and drops the views and writes that change nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

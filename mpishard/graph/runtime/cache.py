@@ -1,7 +1,5 @@
 """A function's compiled programs, and the choice among them at each call."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import update_wrapper

@@ -1,7 +1,5 @@
 """For MPISHARD_CHECK=1: whether two traces of a function, or two ranks, have one program."""
 
-from __future__ import annotations
-
 from functools import partial
 from itertools import zip_longest
 from typing import Any, TypeAlias

@@ -1,7 +1,5 @@
 """Runs a graph: a plain replay, for which all that can be worked out beforehand has been."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple

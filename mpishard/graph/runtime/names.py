@@ -1,7 +1,5 @@
 """Tells when a function's globals, closure or attributes are rebound, so that jit traces again."""
 
-from __future__ import annotations
-
 import dis
 import inspect
 import pickle

@@ -1,7 +1,5 @@
 """Which calls a saved program may hold, and a service may be sent."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Specs, constants and parameters as JSON. A list stands for a tuple, and leaves are `codec`'s."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

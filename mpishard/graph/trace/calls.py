@@ -1,7 +1,5 @@
 """Traces one call of a function: from its arguments to a graph, and from that back to results."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

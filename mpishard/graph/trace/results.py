@@ -1,7 +1,5 @@
 """Makes of a graph's outputs what the function would have returned, and left behind, eagerly."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple

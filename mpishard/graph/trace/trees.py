@@ -1,7 +1,5 @@
 """Takes nested tuples, lists, dicts, named tuples and dataclasses apart, and puts them together."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import fields, is_dataclass

@@ -1,7 +1,5 @@
 """Compiler text as tokens, with errors that point into it. XLA's and MLIR's parsers share this."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from math import prod

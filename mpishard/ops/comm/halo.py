@@ -1,7 +1,5 @@
 """Primitives that fill ghost cells, and their adjoint."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Primitives that move an array to other ranks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

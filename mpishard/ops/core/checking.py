@@ -1,7 +1,5 @@
 """MPISHARD_CHECK=1: puts a call into words that are equal on the ranks which make the same one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from enum import Enum

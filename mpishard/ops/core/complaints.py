@@ -1,7 +1,5 @@
 """The warnings and errors that NumPy gives for some data, on every rank alike."""
 
-from __future__ import annotations
-
 import builtins
 import inspect
 import warnings

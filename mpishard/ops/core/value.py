@@ -1,7 +1,5 @@
 """What a `ShardedArray` holds. Each interpreter has its own kind."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from mpishard.executor.context import Place, place_of

@@ -1,7 +1,5 @@
 """Primitives whose elements follow from their indices, so that each rank computes only its block."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

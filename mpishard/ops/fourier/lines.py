@@ -1,7 +1,5 @@
 """Local primitives for a transform along an axis that stays split."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Roots of unity. Exponents are reduced as integers, so long transforms lose no accuracy."""
 
-from __future__ import annotations
-
 from math import isqrt
 from typing import Any
 

@@ -10,8 +10,6 @@ onwards in a forward transform, and back in an inverse one, which so retraces it
 The order yx, against the mesh's, is how the inverse tells former tiles from former rows.
 """
 
-from __future__ import annotations
-
 from functools import lru_cache
 from math import isqrt, prod
 from typing import NamedTuple, TypeAlias

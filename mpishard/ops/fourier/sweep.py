@@ -1,7 +1,5 @@
 """Runs passes over a block in strips, so that each strip meets all of them while it is in cache."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod

@@ -1,7 +1,5 @@
 """Picks each element from one of several arrays: by an array of numbers, or by a side of a diagonal."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array

@@ -1,7 +1,5 @@
 """`ufunc.at` into a small table: one reduction of tables moves less than the points would."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

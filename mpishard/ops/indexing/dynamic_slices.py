@@ -1,7 +1,5 @@
 """Slices whose starts are run-time values. The result's layout does not depend on them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

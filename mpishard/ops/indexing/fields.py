@@ -1,7 +1,5 @@
 """Fields of records, as views."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array

@@ -1,7 +1,5 @@
 """How arrays of indices address an array, and how that work is divided among ranks."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

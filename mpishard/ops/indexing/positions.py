@@ -1,7 +1,5 @@
 """Converts between an element's position in C order and its coordinates."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

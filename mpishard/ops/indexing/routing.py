@@ -1,7 +1,5 @@
 """Leads each point of a lookup to the rank that owns its elements, a bounded batch at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod

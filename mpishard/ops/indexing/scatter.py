@@ -1,7 +1,5 @@
 """Writes, or combines by a ufunc, into the elements that arrays of indices select."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from math import prod

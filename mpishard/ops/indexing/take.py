@@ -1,7 +1,5 @@
 """Reads the elements that arrays of indices select."""
 
-from __future__ import annotations
-
 from functools import partial
 from math import prod
 from typing import Any

@@ -1,7 +1,5 @@
 """LAPACK's routines, for which a rank needs whole matrices. A stack of them stays split."""
 
-from __future__ import annotations
-
 from math import prod
 from typing import Any
 

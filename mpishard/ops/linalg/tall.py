@@ -5,8 +5,6 @@ The matrix's top square goes into the stack as it is: Householder's method takes
 there and only lengths from the rest, so the factors come out with the signs that LAPACK gives.
 """
 
-from __future__ import annotations
-
 from itertools import accumulate, pairwise
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reduces one block, in the order that suits its layout in memory."""
 
-from __future__ import annotations
-
 from itertools import groupby
 from math import prod
 from typing import Any

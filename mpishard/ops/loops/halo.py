@@ -1,7 +1,5 @@
 """Brings a rank the window of a stencil: its own elements where they are, and the rest in strips."""
 
-from __future__ import annotations
-
 from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array, Patchwork

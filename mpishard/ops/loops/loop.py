@@ -1,7 +1,5 @@
 """What a fused loop computes, apart from any layout. It is hashable, and holds no data."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 

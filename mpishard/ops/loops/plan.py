@@ -1,7 +1,5 @@
 """Where a loop's inputs come from. Pure."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise

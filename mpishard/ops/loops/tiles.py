@@ -1,7 +1,5 @@
 """Cuts a rank's share of a loop so that each tile lies within one patch of every input."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise, product
 from typing import NamedTuple

@@ -3,8 +3,6 @@
 The order of the arithmetic is what makes the results equal NumPy's to the last bit.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

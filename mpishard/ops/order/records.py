@@ -1,7 +1,5 @@
 """Records as keys. Those made of the rows of a matrix compare as the rows do, entry by entry."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Sorts along a dimension: within blocks where lanes are whole, and else by one exact exchange."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """Finds exact positions in the sorted order of a split lane, without moving its keys."""
 
-from __future__ import annotations
-
 from math import isqrt
 from typing import NamedTuple
 

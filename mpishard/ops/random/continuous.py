@@ -3,8 +3,6 @@
 None uses `power`, which rounds differently where an exponent happens to be the same for all elements.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A generator's place in its sequence. It changes by primitives, so a program replays that."""
 
-from __future__ import annotations
-
 import secrets
 from dataclasses import dataclass, field
 from typing import Any

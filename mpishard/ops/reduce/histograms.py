@@ -1,7 +1,5 @@
 """Counts in bins. Each rank counts its own elements as NumPy would, and one all_reduce adds them up."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reductions by a ufunc, and the positions of extremes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import Any

@@ -1,7 +1,5 @@
 """Kernels that work on the bits of numbers."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Brings a rank the elements of an operand that its kernel reads."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from mpishard.executor.algorithms.choice import algorithm_for

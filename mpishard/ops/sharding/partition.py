@@ -1,7 +1,5 @@
 """Turns a rule into a plan: where each operand must go, and where the results arise. Pure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Sharding rules, which are data: how an operation's dimensions relate, as in einsum."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias

@@ -1,7 +1,5 @@
 """Convolutions: NumPy's of two vectors, and XLA's of batches of images with features."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from math import prod

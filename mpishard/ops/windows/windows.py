@@ -1,7 +1,5 @@
 """Primitives in which each element of the result reads a window of the operand. Only halos move."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any, TypeAlias

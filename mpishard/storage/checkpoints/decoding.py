@@ -1,7 +1,5 @@
 """Makes the state that `encoding` wrote down, with its arrays laid out as the caller wishes."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any

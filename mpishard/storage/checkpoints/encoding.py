@@ -1,7 +1,5 @@
 """Nested state as JSON, with its larger arrays set aside. Leaves are as `codec` spells them."""
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from hashlib import sha256
 from typing import Any

@@ -4,8 +4,6 @@ Each save has a folder of its own, with a number that no earlier one has. So a s
 it, even where it replaces a step, and a single rename retires it.
 """
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Container

@@ -3,8 +3,6 @@
 Files are summed in pieces that the ranks share out, so the sums depend on no layout.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import zlib

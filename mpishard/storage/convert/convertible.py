@@ -1,7 +1,5 @@
 """Chooses the arrays of a conversion, and refuses one that cannot work or would lose something."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

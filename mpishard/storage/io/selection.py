@@ -1,7 +1,5 @@
 """What `load` takes from its files: they are joined along the first dimension, and then indexed."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -5,8 +5,6 @@ reductions join the open loop if they can. Every expression speaks of memory as 
 loop runs, so closing the loop first stores those whose inputs it overwrites.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The back end that runs a loop as machine code, specialised on its operands' layout."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """Compiles generated source with Numba, or loads it from the disk. Importing this imports Numba."""
 
-from __future__ import annotations
-
 import ctypes
 import sys
 from functools import cache

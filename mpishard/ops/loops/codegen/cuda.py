@@ -1,7 +1,5 @@
 """The back end that runs a loop as one GPU kernel."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from math import prod
 from typing import Any

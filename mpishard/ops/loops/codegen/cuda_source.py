@@ -4,8 +4,6 @@ Each thread has one element of the dimensions that are kept, and a share of thos
 It leaves its own partial result, so no atomics are needed, and every run rounds alike.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

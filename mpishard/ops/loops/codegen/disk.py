@@ -1,7 +1,5 @@
 """The cache of compiled code. Any process may use it at any time, and it may fail in any way."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from hashlib import sha256

@@ -1,7 +1,5 @@
 """Spells a loop's nodes, in the notation of the table of scalar operations."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads the processor's floating-point flags, and reports them through NumPy."""
 
-from __future__ import annotations
-
 import ctypes
 import platform
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Turns a box and its operands' strides into as few nested loops as will walk it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Makes many short calls of compiled loops without returning to Python between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
