@@ -23,7 +23,8 @@ test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(WORKERS) -m "not slow"
 
 test-jit: $(VENV)/.has-test
-	CHECK_UNDER_JIT=1 $(BIN)/python -m pytest $(WORKERS) tests/arrays
+	CHECK_UNDER_JIT=traced $(BIN)/python -m pytest $(WORKERS) tests/arrays
+	CHECK_UNDER_JIT=recorded $(BIN)/python -m pytest $(WORKERS) tests/arrays
 
 test-slow: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(WORKERS) -m slow

@@ -74,6 +74,20 @@ def traced_call():
     return min(repeat(lambda: traced(additions, [x]), number=1, repeat=9)) / count
 
 
+def recorded_call():
+    """What each of a Jacobi step's ten operations adds, beside the cached and the plain call."""
+    u, settings = ones(16), {"weight": 0.25}
+
+    def step(u, weight):
+        u[1:-1, 1:-1] = weight * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+
+    cached, recorded = ms.jit(step), ms.jit(lambda u: step(u, settings["weight"]))
+    calls = (lambda: recorded(u), lambda: cached(u, 0.25), lambda: step(u, 0.25))
+    rounds = [[repeat(call, number=200, repeat=1)[0] / 200 for call in calls] for _ in range(15)]
+    ours, *others = map(min, zip(*rounds))
+    return [time_text(max(ours - each, 0) / 10) for each in others]
+
+
 def main():
     for name in STEPS:
         for operations, limits in ((200, (" (at most 5 s)", " (at most 1 s)")), (400, ("", ""))):
@@ -81,6 +95,9 @@ def main():
                 cold, warm = (in_a_new_process(cache, name, operations) + each for each in limits)
             print(f"compiling {operations} operations, {name}: {cold}; from the disk: {warm}")
     print(f"a cached call, with its kernel: {time_text(cached_call())} (at most 20 us without)")
+    print(
+        "recording a call: {} over the cached step, {} over the plain one".format(*recorded_call())
+    )
     print(f"tracing a call: {time_text(traced_call())} (at most 30 us)")
 
 

@@ -32,7 +32,7 @@ else:
         return [*__getattr__("__all__"), "__version__"]
 
 
-_abort.at_checked_exit.append(
-    lambda: _import_module("mpishard.executor.context").current().finish()
+_abort.at_clean_exit.append(
+    lambda: _import_module("mpishard.executor.transport.deadlocks").linger()
 )
 _abort.watch_if_launched()

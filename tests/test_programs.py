@@ -51,6 +51,13 @@ def test_programs_from_other_fields(path):
     check(path)
 
 
+@pytest.mark.filterwarnings("default::RuntimeWarning")  # As errors, they let nothing wait.
+@pytest.mark.spmd(3, algorithms=[""], real=False)
+@pytest.mark.parametrize("path", PROGRAMS, ids=lambda path: path.stem)
+def test_programs_from_other_fields_whole_under_jit(path):
+    check(path, whole=True)
+
+
 @pytest.mark.slow
 @pytest.mark.spmd(3, algorithms=[""], real=False)
 @pytest.mark.parametrize("path", EXAMPLES + PROGRAMS, ids=lambda path: path.stem)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -22,7 +22,19 @@ _SWEEPS, _VISCOSITY = 10, 0.05
 _LONG_SUMS = 1e-11
 
 
-def jacobi_step(rig: Rig, n: int) -> Contest:
+class _Model:
+    """Nothing about its step can be proved, so jit records it at each call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.settings: dict[str, Any] = {"function": function, "steps": 0}
+
+    @ms.jit
+    def step(self, *arrays: Any) -> Any:
+        self.settings["steps"] += 1
+        return self.settings["function"](*arrays)
+
+
+def jacobi_step(rig: Rig, n: int, jit: Any = ms.jit) -> Contest:
     """By hand with Numba, two blocks take turns. The others update theirs in place."""
     u, rows = rig.random((n, n), rig.split(0)), Rows(rig.comm)
     block, spare, *turns = (rows.copy_of(u) for _ in range(4))
@@ -37,11 +49,11 @@ def jacobi_step(rig: Rig, n: int) -> Contest:
         turns.reverse()
         return rows.own(turns[0])
 
-    ours, floor = partial(ms.jit(smooth), u), partial(np.copyto, spare, block)
+    ours, floor = partial(jit(smooth), u), partial(np.copyto, spare, block)
     return _warmed(Contest(rig, ours, plain, floor, (u.local, rows.own(block)), u.size), by_hand)
 
 
-def chain_and_sum(rig: Rig, n: int) -> Contest:
+def chain_and_sum(rig: Rig, n: int, jit: Any = ms.jit) -> Contest:
     a, b = rig.random((n, n), rig.split(0)), rig.random((n, n), rig.split(0))
     b *= 0.5  # Each draw starts from the same seed.
     mine, other, total = a.local, b.local, np.ones(())
@@ -52,7 +64,7 @@ def chain_and_sum(rig: Rig, n: int) -> Contest:
     def by_hand(kernels: Any) -> Array:
         return np.array(rig.comm.allreduce(kernels.chain(mine, other)))
 
-    ours = partial(ms.jit(chain), a, b)
+    ours = partial(jit(chain), a, b)
     contest = Contest(
         rig,
         ours,
@@ -65,7 +77,7 @@ def chain_and_sum(rig: Rig, n: int) -> Contest:
     return _warmed(contest, by_hand)
 
 
-def standardise(rig: Rig, n: int) -> Contest:
+def standardise(rig: Rig, n: int, jit: Any = ms.jit) -> Contest:
     x = rig.random((n, _COLUMNS), rig.split(0))
     block, result, other = x.local, np.ones(x.local.shape), np.ones(x.local.shape)
 
@@ -85,12 +97,12 @@ def standardise(rig: Rig, n: int) -> Contest:
         kernels.standardise(block, mean, np.sqrt(averaged(squares)), other)
         return other
 
-    ours = partial(ms.jit(lambda x: (x - x.mean(0)) / x.std(0)), x)
+    ours = partial(jit(lambda x: (x - x.mean(0)) / x.std(0)), x)
     floor, results = partial(np.copyto, other, block), (ours().local, result)
     return _warmed(Contest(rig, ours, plain, floor, results, x.size, rounding=_LONG_SUMS), by_hand)
 
 
-def cavity_step(rig: Rig, n: int) -> Contest:
+def cavity_step(rig: Rig, n: int, jit: Any = ms.jit) -> Contest:
     """The step of examples/cavity.py, from random fields, which have no subnormal numbers."""
     fields, rows = [rig.random((n, n), rig.split(0)) for _ in range(3)], Rows(rig.comm)
     blocks, now, then = ([rows.copy_of(each) for each in fields] for _ in range(3))
@@ -118,7 +130,7 @@ def cavity_step(rig: Rig, n: int) -> Contest:
 
     contest = Contest(
         rig,
-        partial(ms.jit(lambda u, v, p: _flow(h, dt, [u, v, p])), *fields),
+        partial(jit(lambda u, v, p: _flow(h, dt, [u, v, p])), *fields),
         partial(_flow, h, dt, blocks, rows.exchange, rows.first, rows.last),
         partial(np.copyto, spare, blocks[0]),
         (fields[0].local, rows.own(blocks[0])),
@@ -202,4 +214,11 @@ COMPILED = {
     "jit-chain": Case("jit: a chain and its sum", chain_and_sum, 4096, 2),
     "jit-standardise": Case("jit: standardise columns", standardise, 1_000_000, 1, (_COLUMNS,)),
     "jit-cavity": Case("jit: a step of the cavity flow", cavity_step, 2048, 2),
+}
+COMPILED |= {
+    name.replace("jit", "method"): case._replace(
+        title=case.title.replace("jit", "jit, as a method"),
+        build=partial(cast(Any, case.build), jit=lambda function: _Model(function).step),
+    )
+    for name, case in COMPILED.items()
 }

@@ -39,6 +39,7 @@ TARGETS |= {
     "save-rows": Target(1.2),
     "save-tiles": Target(2.0),
 }
+TARGETS |= {name.replace("jit", "method"): TARGETS[name] for name in TARGETS if "jit" in name}
 
 
 class GpuTarget(NamedTuple):

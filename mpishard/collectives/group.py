@@ -21,6 +21,7 @@ from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.consensus.checking import their_lines
 from mpishard.executor.context import Place, place_of, placed
+from mpishard.executor.deferral import run_deferred
 from mpishard.executor.memory.buffers import Array, as_array
 from mpishard.executor.protocols.handshake import Found, handshake
 from mpishard.executor.runner import Task
@@ -61,6 +62,7 @@ class Group:
 
     def announce(self, name: str) -> None:
         """Other arguments may differ from group to group, and are left to the handshake."""
+        run_deferred()
         communicator = self.place.communicator
         if communicator.check_in or communicator.checks:
             axes = [self.mesh.names[axis] for axis in self.axes]

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mpishard.collectives.group import Axes, Coordinates, Group, group_of
+from mpishard.executor.deferral import run_deferred
 from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.executor.protocols.mail import Mail
 from mpishard.executor.runner import observed
@@ -48,6 +49,7 @@ def _run(mail: Mail, action: Callable[[Array], None], block: Array, group: Group
 
 
 def _peer(group: Group, coordinates: Coordinates, what: str) -> int | None:
+    run_deferred()
     position = group.position(coordinates, what)
     members = group.place.communicator.members(group.mesh, group.axes)
     return None if members is None else members[position]

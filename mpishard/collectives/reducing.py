@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mpishard.collectives.group import Axes, Coordinates, Group, blocks_of, group_of, integer
+from mpishard.executor.deferral import run_deferred
 from mpishard.executor.memory.buffers import Array
 from mpishard.executor.protocols.handshake import RIDER_BYTES, Rider
 from mpishard.executor.runner import observed
@@ -52,6 +53,7 @@ def all_reduce(
             place.communicator.prepare(key, rider)
         else:
             term = group.adopt(block, dtype)
+    run_deferred()
     result: Array | None = observed(rider, rider.run, term)
     if result is None:
         steps.all_reduce(blocks_of(rider.findings()), reduction)  # Raises, and says what differs.

@@ -14,7 +14,7 @@ from mpishard.executor.sites import user_site
 class _Nobody:
     """Stands for a communicator, as its rank 0 would see it if all ranks were alike."""
 
-    rank, comm, checks = 0, None, False
+    rank, comm, checks, compares = 0, None, False, False
 
     def __init__(self, size: int, refusal: Callable[[], Exception]) -> None:
         self.size, self._refusal = size, refusal

@@ -10,10 +10,11 @@ from weakref import WeakSet
 from mpishard.errors import LaunchError
 from mpishard.executor.consensus.agreement import agree, check_equal
 from mpishard.executor.consensus.checking import Replica, compare
+from mpishard.executor.deferral import run_deferred
 from mpishard.executor.events import Observer
 from mpishard.executor.in_flight import InFlight
 from mpishard.executor.sites import called_function
-from mpishard.executor.transport.interface import Transport
+from mpishard.executor.transport.interface import Transport, tag_for
 from mpishard.launch.settings import Settings
 from mpishard.layout.mesh import Mesh
 
@@ -50,6 +51,10 @@ class Communicator:
         self.in_flight = InFlight()
         self.checks = False
         """Whether its ranks compare their calls. A subgroup's have done so before they get to it."""
+        self.compares = False
+        """Whether the messages of a call carry its fingerprint."""
+        self.made = [0] * 1024
+        """How many arrays have been made from nothing, by a hash of how."""
         self.silent_ranks: set[int] = set()
         """Those who have said that they will send no more letters."""
         self.check_in: Callable[[], object] | None = None
@@ -69,7 +74,8 @@ class Communicator:
         settings = check_equal(found, "the MPISHARD_ environment variables")
         neighbours = transport.neighbours() if settings.single_copy else {}
         opened = cls(transport, comm, observers, settings.algorithm, neighbours, transport.nodes())
-        opened.checks = settings.check and transport.size > 1
+        opened.checks = settings.check == "1" and transport.size > 1
+        opened.compares = settings.check != "0" and transport.size > 1
         return opened
 
     @property
@@ -85,10 +91,11 @@ class Communicator:
         """What `action` returns on each rank. If it raises on any, it raises on all."""
         name = called_function()
         self.announce(name)
-        return agree(self.transport, action, name)
+        return agree(self.transport, action, name, tag_for(getattr(action, "__qualname__", "")))
 
     def announce(self, call: str, replicas: Sequence[Replica] = ()) -> None:
         """Opens a call that all ranks make. Outside `shard_map` and the checking mode it is free."""
+        run_deferred()
         if self.check_in:
             self.check_in()
         if self.checks:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -14,7 +15,6 @@ from mpishard.executor.events import Observer
 from mpishard.executor.memory.buffers import Buffers
 from mpishard.executor.memory.cuda import CudaBuffers, StagedCudaBuffers
 from mpishard.executor.memory.gpus import use_own_gpu
-from mpishard.executor.protocols.finishing import finish, finish_all, unfinished
 from mpishard.executor.transport.interface import Transport
 from mpishard.launch.settings import Settings
 from mpishard.layout.mesh import Mesh, line
@@ -99,15 +99,6 @@ class Context:
         place: Place = communicator.places[device]
         return place
 
-    def finish(self) -> None:
-        """The end of a program under MPISHARD_CHECK=1."""
-        from mpishard.executor.transport.mpi import MPITransport
-
-        finish_all()
-        with MPITransport.wait_log.idle():
-            self.place()  # If the world is not open yet, the others may be waiting to open it.
-        finish_all()
-
     def _make_world(self) -> Communicator:
         if self._simulated is not None:
             return Communicator.opened(self._simulated, None, self.observers)
@@ -121,21 +112,10 @@ class Context:
                 "comm= was given inside simulate, where there is no MPI.\n"
                 "Leave it out; to use only some of the ranks, pass ranks=."
             )
-        from mpishard.executor.transport.mpi import attached, before_finalize
+        from mpishard.executor.transport.mpi import attached
 
-        def opened(transport: Transport) -> Communicator:
-            communicator = Communicator.opened(transport, comm, self.observers)
-            if communicator.checks:
-                unfinished.append(communicator)
-                before_finalize(finish_all)
-            return communicator
-
-        def close(communicator: Communicator) -> None:
-            if communicator in unfinished:
-                finish([communicator])
-            communicator.close()
-
-        return attached(comm, opened, close)
+        opened = partial(Communicator.opened, comm=comm, observers=self.observers)
+        return attached(comm, opened, Communicator.close)
 
 
 def _cuda_buffers(communicator: Communicator) -> Buffers:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from mpishard.executor.client import client
 from mpishard.executor.consensus.agreement import check_equal
-from mpishard.executor.context import current, placed
+from mpishard.executor.context import current, place_of, placed
 from mpishard.layout.mesh import Mesh, checked_mesh, checked_rank, filled_in, rank_list
 
 T = TypeVar("T")
@@ -42,9 +42,9 @@ def bcast(value: T, root: int = 0) -> T:
     return value if world.rank == root else cast(T, values[root])
 
 
-def print(*values: object, **options: Any) -> None:
+def print(*values: object, mesh: Mesh | None = None, **options: Any) -> None:
     """Print on rank 0 alone. Every rank calls it, so its arguments may communicate."""
-    if rank() == 0:
+    if (rank() == 0) if mesh is None or client() else (place_of(mesh).rank == mesh.ranks[0]):
         builtins.print(*values, **{"flush": True, **options})
 
 

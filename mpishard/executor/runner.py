@@ -88,6 +88,9 @@ def observed(step: Observable, action: Callable[[A], T], argument: A) -> T:
             return action(argument)
         start = perf_counter()
         result = action(argument)
+    except (KeyboardInterrupt, SystemExit):
+        communicator.transport.abandon()
+        raise
     finally:
         wait_log.past.append(wait_log.open.pop())
     event = Event(step.op, step.bytes_received, perf_counter() - start, user_site(), start)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import TypeVar
 
-from mpishard.errors import MismatchError, numbered, who_has_what, whole_number
+from mpishard.errors import MismatchError, numbered, whole_number
 from mpishard.executor.context import Context, simulated
 from mpishard.executor.transport.threads import Stranded, Switchboard, ThreadTransport
 from mpishard.launch.signals import listening
@@ -32,7 +32,7 @@ def simulate(fn: Callable[[], T], ranks: int) -> list[T]:
         except Stranded:
             pass
         except BaseException as error:
-            errors[rank] = error
+            errors[rank], board.failed = error, True
         finally:
             board.leave(rank)
 
@@ -51,15 +51,6 @@ def simulate(fn: Callable[[], T], ranks: int) -> list[T]:
         first = min(errors)
         errors[first].add_note(f"Raised on rank {first} of {count} in simulate.")
         raise errors[first]
-    if board.stuck:
-        states = (
-            (rank, f"waiting at {board.stuck[rank]}" if rank in board.stuck else "finished")
-            for rank in range(count)
-        )
-        raise MismatchError(
-            f"deadlock: no rank can go on.\n{who_has_what(states)}\n"
-            "Every rank must make the same calls, with the same arguments, in the same order."
-        )
     if board.unanswered():
         raise MismatchError(
             f"{numbered('rank', board.unanswered())} began an exchange that the others never joined."

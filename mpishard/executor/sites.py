@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
 _REPLAYS: list[CodeType] = []
 
 
@@ -29,6 +29,20 @@ def user_site(frame: FrameType | None = None) -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+def user_frame(depth: list[int]) -> FrameType:
+    """The first outside this package. `depth` remembers where it lay, which saves the search."""
+    try:
+        ours = sys._getframe(depth[0])
+        if _is_ours(ours) and (frame := ours.f_back) and not _is_ours(frame):
+            return frame
+    except ValueError:
+        pass
+    frame, depth[0] = sys._getframe(1), 0
+    while frame.f_back and _is_ours(frame):
+        frame, depth[0] = frame.f_back, depth[0] + 1
+    return frame
+
+
 def called_function() -> str:
     """The name of the function that the user's line has called."""
     frame, name = sys._getframe(1), ""
@@ -38,4 +52,4 @@ def called_function() -> str:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith((_PACKAGE, contextlib.__file__))
+    return frame.f_code.co_filename.startswith(_OURS)

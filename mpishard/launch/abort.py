@@ -26,8 +26,8 @@ RELAY_SECONDS = 0.2
 """The launcher needs a moment to relay a rank's last words."""
 
 
-at_checked_exit: list[Callable[[], None]] = []
-"""Called when a rank's program has ended well under MPISHARD_CHECK=1, with MPI running."""
+at_clean_exit: list[Callable[[], None]] = []
+"""Called when a rank's program has ended well, with MPI running."""
 
 
 def watch_if_launched() -> None:
@@ -115,8 +115,6 @@ class _Ending:
             set_abort_status(self._status)  # Aborts once Python has closed the program's files.
 
     def _finish(self) -> None:
-        from mpishard.launch.settings import checking
-
         if not self.is_rank():
             return
         if self._status:
@@ -126,10 +124,10 @@ class _Ending:
             self._status = 1
             _start_mpi_to_end_it()
             self._leave()
-        elif checking():
+        elif _running_world() or "mpishard.api" in sys.modules:
             _start_mpi()  # The others may be waiting for that.
             if _running_world() and self.is_rank():
-                for finish in at_checked_exit:
+                for finish in at_clean_exit:
                     finish()
 
     def _last_words(self) -> str:

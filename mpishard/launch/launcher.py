@@ -71,7 +71,12 @@ def launch(ranks: int, arguments: Sequence[str]) -> Launch:
             wanted |= _OPEN_MPI_PERMISSIONS | (_OPEN_MPI_UNBOUND if threaded else {})
             # It passes only the variables that it is told of on to other hosts.
             ours = sorted(name for name in os.environ if name.startswith("MPISHARD_"))
-            start += [word for name in (*THREAD_VARIABLES, *ours) for word in ("-x", name)]
+            start += [
+                word
+                for name in (*THREAD_VARIABLES, "PYTHONHASHSEED", *ours)
+                for word in ("-x", name)
+            ]
+    wanted["PYTHONHASHSEED"] = "0"  # Else each rank has its own order of a set of strings.
     # Under `-m mpi4py`, a rank that fails before it has imported mpishard ends the others too.
     command = [*start, sys.executable, "-m", "mpi4py", *arguments]
     return Launch(command, {name: v for name, v in wanted.items() if not os.environ.get(name)})

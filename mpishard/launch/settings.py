@@ -13,7 +13,8 @@ class Settings(NamedTuple):
     single_copy: bool
     cuda_aware: bool | None
     """Whether MPI takes GPU memory, if the user has said."""
-    check: bool
+    check: str | None
+    """With "0" the ranks compare nothing, and with "1" every call."""
 
     @classmethod
     def from_environment(cls) -> "Settings":
@@ -23,7 +24,7 @@ class Settings(NamedTuple):
             cuda_aware={"0": False, "1": True, None: None}[
                 _choice("MPISHARD_CUDA_AWARE", "0", "1")
             ],
-            check=checking(),
+            check=_choice("MPISHARD_CHECK", "0", "1"),
         )
 
 

@@ -22,7 +22,7 @@ from mpishard.graph.serialization.admission import Unsaveable, admit
 from mpishard.graph.serialization.graphs import graph_fields
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.comm.movement import gather_p, item_p
-from mpishard.ops.core import ERRSTATE, Block, Interpreter, Primitive
+from mpishard.ops.core import ERRSTATE, ArrayValue, Block, Interpreter, Primitive
 from mpishard.ops.core.complaints import warn
 from mpishard.ops.core.interpreter import Eager
 from mpishard.ops.core.operands import bytes_of
@@ -64,6 +64,9 @@ class Remote(Client, Interpreter):
 
     def require_rank(self, what: str) -> None:
         raise needs_a_rank(what)
+
+    def value_type(self) -> type[ArrayValue]:
+        return Handle
 
     def plain_root(self) -> int:
         return 0
@@ -164,7 +167,7 @@ class Remote(Client, Interpreter):
             self._reader.buffers = ()
 
     def _refer(self, value: Any) -> tuple[str, Any] | None:
-        if type(value) is Handle:
+        if isinstance(value, Handle):
             value.check_current()
             return "held", value.held.name
         if type(value) is Block:

@@ -31,7 +31,7 @@ def test_a_deadlock_names_the_line(other):
         x = ms.zeros(8)
         return x.gather() if ms.rank() == 0 else other(x)
 
-    with pytest.raises(ms.MismatchError, match=r"(?s)deadlock.*waiting at .*test_simulate\.py:\d+"):
+    with pytest.raises(ms.MismatchError, match=r"(?s)deadlock.*rank 0: .*test_simulate\.py:\d+"):
         ms.simulate(program, ranks=2)
 
 

@@ -129,6 +129,7 @@ def test_the_watchdog_explains_the_commonest_hang_and_the_timeout_ends_it(job):
             {1: "only here"}[ms.rank()]
         except KeyError:
             print(u.max())
+        time.sleep(99)
         """,
         MPISHARD_WATCHDOG="0.5",
         MPISHARD_TIMEOUT="1",
@@ -137,7 +138,7 @@ def test_the_watchdog_explains_the_commonest_hang_and_the_timeout_ends_it(job):
     place = rf"in all_reduce \(8 B\) at {re.escape(job.site('u.max'))}\n"
     assert len(re.findall(rf"\[rank 0\] mpishard has waited 0.5 s {place}", process.stderr)) == 1
     assert re.search(r"last steps.* barrier, all_gather \(32 B\) 2 times\.", process.stderr)
-    assert "MPISHARD_CHECK=1" in process.stderr
+    assert "Another rank is slow" in process.stderr
     assert re.search(r"still handling this:\n(.*\n)+ *KeyError: 0", process.stderr)
     assert re.search(rf"waited 1 s {place}(.*\n)*.*MPISHARD_TIMEOUT", process.stderr)
 

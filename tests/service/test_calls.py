@@ -12,6 +12,7 @@ import h5py
 import numpy as np
 import pytest
 import scipy.special
+from matplotlib.figure import Figure
 from support import draw, jobs  # noqa: F401  # With jobs, each MPI runs these.
 from support.chains import check_chain
 from support.differential import assert_matches, check
@@ -22,6 +23,7 @@ from support.service import eventually, ranks_under, serving
 import mpishard as ms
 from mpishard.executor.context import contexts
 from mpishard.launch import signals
+from mpishard.service.remote import Remote
 from mpishard.service.wire import Wire
 
 A = np.arange(35.0).reshape(7, 5)
@@ -120,6 +122,30 @@ def test_plain_arrays_are_written_too():
     total += x.sum(0)
     ms.jit(lambda plain, x: np.add(plain, x.sum(0), out=plain))(argument, x)
     assert_matches([total, argument], [1 + A.sum(0)] * 2)
+
+
+@pytest.mark.filterwarnings("default::RuntimeWarning")  # As errors, they let nothing wait.
+def test_a_recorded_step_is_one_request(monkeypatch):
+    settings, x, wanted, verbs = {"rate": 0.5}, ms.shard(A), A.copy(), []
+
+    def step(u):
+        u[1:] += settings["rate"] * u[:-1]
+        return u[::2]
+
+    compiled, converse = ms.jit(step), Remote._converse
+    compiled(x), step(wanted)
+    monkeypatch.setattr(
+        Remote, "_converse", lambda *a: (verbs.append(a[1]["verb"]), converse(*a))[1]
+    )
+    settings["rate"] = 0.25
+    found = compiled(x)
+    assert verbs == ["run"]
+    assert_matches([found, x], [step(wanted), wanted])
+
+
+def test_a_replicated_array_can_be_plotted():
+    (line,) = Figure().subplots().plot(ms.shard(A).sum(0).reshard(ms.Sharding(ms.zeros(1).mesh)))
+    assert_matches(line.get_xydata()[:, 1], A.sum(0))
 
 
 def test_layouts_and_the_helpers_of_scripts(capsys):
@@ -308,11 +334,10 @@ def alone_on_the_wire(connection):
 
 def test_ctrl_c_within_any_message_leaves_no_program_half_run(alone_on_the_wire, monkeypatch):
     x, receive = ms.ones(3), Wire.receive
-    seen = []
 
     @ms.jit
     def step(u):
-        ms.callback(lambda v: seen.append(v.sum()), u)
+        ms.print(u.sum())
         return u + 1
 
     def interrupted(wire):

@@ -1,20 +1,18 @@
 """Runs one function on NumPy arrays and on sharded ones, and compares all that can be seen.
 
-With CHECK_UNDER_JIT=1 in the environment, the sharded side runs under `ms.jit`.
+With CHECK_UNDER_JIT=traced or recorded in the environment, the sharded side runs that way under jit.
 """
 
 import os
-import re
-import traceback
 import tracemalloc
 
 import numpy as np
 
 import mpishard as ms
 from mpishard.executor.client import client
+from mpishard.graph.record.recorder import recorded
+from mpishard.graph.runtime.purity import Reads
 from support import draw
-
-_NUMPYS_FUNCTIONS = re.compile(r"mpishard/arrays/(numpy|creation|lax)/")
 
 
 def scattered(rng, a, ranks=None):
@@ -49,47 +47,23 @@ def assert_matches(found, wanted, rtol=None):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
-REFUSED = {
-    # Functions whose result has a shape or a dtype that the data decides
-    *("argwhere", "flatnonzero", "nonzero", "compress", "trim_zeros", "ix_", "tril_indices_from"),
-    *("unique", "intersect1d", "setdiff1d", "setxor1d", "union1d", "bincount", "repeat"),
-    *("histogram_bin_edges", "eig", "eigvals", "lstsq", "polyfit", "logn", "power", "__call__"),
-    # Indexing by a mask together with integer arrays
-    *("getitem", "setitem", "at"),
-    # Tests whose own functions return x[mask], look at a value, or write into a plain array
-    "test_a_sparse_mask",
-    "test_against_numpy",
-    "test_chains_of_operations_give_numpys_answer",
-    "test_functions_agree_with_numpy",
-    "test_indices_read_write_and_combine_as_in_numpy",
-    "test_receivers_can_be_stored_in_a_plain_array",
-    *("<lambda>", "extreme", "named"),
-}
-"""What jit is expected to refuse, since it needs values. Any other refusal fails its test."""
+class _Trusting(ms.jit):
+    """Traces whatever can be traced. The tests' functions are pure, though few provably."""
+
+    def _prove(self, *call):
+        return Reads()
 
 
-class ExpectedRefusal(BaseException):
-    """Ends a case. No handler of a real error catches it."""
+def _recording(function):
+    return lambda *arrays: recorded(function, arrays, {})
 
 
-def under_jit(function):
-    def run(*arrays):
-        try:
-            return ms.jit(function)(*arrays)
-        except TypeError as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            ours = (f.name for f in frames if _NUMPYS_FUNCTIONS.search(f.filename))
-            test = re.search(r"::(\w+)", os.environ["PYTEST_CURRENT_TEST"])[1]
-            if "jit" in str(error) and next(ours, test) in REFUSED:
-                raise ExpectedRefusal from error
-            raise
-
-    return run
+_JITS = {None: lambda function: function, "traced": _Trusting, "recorded": _recording}
 
 
 def check(rng, function, *arrays, rtol=None):
     """`function(*arrays)` gives the same, raises the same, and leaves the same in its arguments."""
-    ours = under_jit(function) if os.environ.get("CHECK_UNDER_JIT") else function
+    ours = _JITS[os.environ.get("CHECK_UNDER_JIT")](function)
     plain = [np.array(a) for a in arrays]
     sharded = [scattered(rng, a) for a in plain]
     try:
@@ -104,8 +78,7 @@ def check(rng, function, *arrays, rtol=None):
         with np.errstate(all="ignore"):
             assert_matches(ours(*sharded), wanted, rtol)
         assert_matches(sharded, plain, rtol)
-    except ExpectedRefusal:
-        return
+
     except Exception as error:
         error.add_note(f"operands: {[(x.shape, x.dtype.str, x.sharding) for x in sharded]}")
         raise

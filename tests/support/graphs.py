@@ -47,3 +47,22 @@ def checked(function, *arrays):
 
 def _listed(result):
     return [] if result is None else list(result) if isinstance(result, tuple) else [result]
+
+
+class Counted(ms.jit):
+    """Counts how often the function's Python runs."""
+
+    traces = recordings = 0
+
+    def _traced(self, *call):
+        found = super()._traced(*call)
+        self.traces += bool(found)
+        return found
+
+    def _untraced(self, *call):
+        self.recordings += 1
+        return super()._untraced(*call)
+
+    @property
+    def runs(self):
+        return self.traces + self.recordings

@@ -26,7 +26,7 @@ WITHOUT_MPISHARD = SimpleNamespace(
 )
 
 
-def outcome(path, library, jit=False):
+def outcome(path, library, jit=False, whole=False):
     """The program's numbers and arrays, and what it printed."""
     printed = []
     names = {"ms": library, "print": lambda *values: printed.append(" ".join(map(str, values)))}
@@ -34,7 +34,8 @@ def outcome(path, library, jit=False):
     if jit:
         source, count = re.subn(r"(?m)^def step\(", "@ms.jit\ndef step(", source)
         assert count == 1
-    exec(compile(source, path, "exec"), names)
+    run = ms.jit(exec) if whole else exec
+    run(compile(source, path, "exec"), names)
     kinds = np.ndarray | np.generic | ms.ShardedArray
     return {name: value for name, value in names.items() if isinstance(value, kinds)}, printed
 
@@ -44,8 +45,8 @@ def with_numpy(path):
     return outcome(path, WITHOUT_MPISHARD)
 
 
-def check(path, jit=False):
-    (found, printed), (wanted, lines) = outcome(path, ms, jit), with_numpy(path)
+def check(path, **options):
+    (found, printed), (wanted, lines) = outcome(path, ms, **options), with_numpy(path)
     assert printed == lines
     assert any(isinstance(x, ms.ShardedArray) and any(x.sharding.axes) for x in found.values())
     assert found.keys() == wanted.keys()

@@ -20,6 +20,7 @@ from mpishard.layout.splits import is_replicated
 from mpishard.ops.comm.halo import accumulate_halo_p, copy_halo_p, start_halo_p, update_halo_p
 from mpishard.ops.comm.movement import gather_p, reshard_p
 from mpishard.ops.core import ArrayValue, Primitive, RunTimeNumber, bind, check_complete
+from mpishard.ops.core.stack import on_top, require_values
 from mpishard.planner.boundary import Boundary
 from mpishard.planner.printing import array_text, sharding_text
 from mpishard.planner.steps import checked_scratch
@@ -119,20 +120,28 @@ class ShardedArray(NumPyProtocols):
     @property
     def local(self) -> NDArray[Any]:
         """This rank's block: a writable NumPy or CuPy view."""
-        return self._base.local.view()
+        return self._lent(self._base.local)
 
     @local.setter
     def local(self, values: Any) -> None:
-        self._assign(self._base.local, values)
+        self._assign(self.local, values)
 
     @property
     def padded(self) -> NDArray[Any]:
         """This rank's block with its ghost cells: a writable view."""
-        return self._base.padded.view()
+        return self._lent(self._base.padded)
 
     @padded.setter
     def padded(self, values: Any) -> None:
-        self._assign(self._base.padded, values)
+        self._assign(self.padded, values)
+
+    def _lent(self, view: NDArray[Any]) -> NDArray[Any]:
+        if on_top.get():  # What a captured array holds now is not what the program will find.
+            require_values("an array's elements are not known", "Use ms.shard_map or ms.callback.")
+        lent: NDArray[Any] = self._value.lent(view)
+        if self._alias is not None:
+            self._alias.memory.watch(self._value)
+        return lent
 
     def _assign(self, view: NDArray[Any], values: Any) -> None:
         """Makes `x.local += 1` work: Python assigns the updated view back."""
@@ -217,7 +226,7 @@ class ShardedArray(NumPyProtocols):
                 "ms.vectorize for NumPy's, or add like=x; for a list, np.stack([x, y]); and for "
                 "plain[x] or plain[...] = x, make that array with ms.asarray(plain)."
             )
-        return np.array(self._base.replica().view(), dtype, copy=copy)
+        return np.array(self._lent(self._base.replica()), dtype, copy=copy)
 
     def __copy__(self, memo: object = None) -> ShardedArray:
         duplicate = self.reshard(self.sharding)
@@ -238,7 +247,7 @@ class ShardedArray(NumPyProtocols):
 
     def __str__(self) -> str:
         """The values where this rank has them all; it never communicates."""
-        return str(self._base.replica()) if is_replicated(self._value.spec) else repr(self)
+        return str(np.asarray(self)) if is_replicated(self._value.spec) else repr(self)
 
     def __format__(self, spec: str) -> str:
         return (

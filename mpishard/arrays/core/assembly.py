@@ -20,6 +20,7 @@ from mpishard.layout.box import Shape
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape
 from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.ops.core import bind, current_interpreter
+from mpishard.ops.core.fingerprints import check_replicas
 from mpishard.ops.core.stack import require_values
 from mpishard.ops.creation.basic import from_local_p
 
@@ -97,6 +98,7 @@ def from_local(
     x = ShardedArray(
         value := bind(from_local_p, local, spec=spec, padded=padded, writable=writable)
     )
+    check_replicas(value, "the array of from_local")
     if value.borrowed and all(each.is_unwrapped for each in found.values()):
         value.borrowed, wrappers[id(local)] = "first", value
     if not all(each.in_c_order for each in found.values()):

@@ -19,6 +19,7 @@ from mpishard.ops.creation.basic import from_local_p
 
 def apply(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
     """`bind` for whatever users pass as arrays. Gives a sharded array, a tuple of them, or None."""
+    assert primitive.view is not True, "a view needs its strides: call it through `views.view`"
     written = applied(primitive.writes, parameters)
     values = [x._writable() if n in written else operand(x) for n, x in enumerate(operands)]
     found = bind(primitive, *values, **parameters)

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import apply, splits_in
+from mpishard.arrays.core.calling import apply, operand, splits_in
 from mpishard.arrays.core.creation import empty
 from mpishard.arrays.core.elementwise import assign, update
 from mpishard.arrays.core.views import along, transposed
 from mpishard.layout.splits import Split, assembled
+from mpishard.ops.core import bind
 from mpishard.ops.fourier.lines import fold_p, unfold_p
 from mpishard.ops.fourier.stages import Pass, Stage, Twiddle
 from mpishard.ops.fourier.transform import fft_p
@@ -74,7 +75,7 @@ class FourStep:
         x = along(x, self._axis, slice(self._n // 2 + 1))
         line = self._aligned(x, self._low_k2, self._rows, dtype)
         halve_ends(line, self._axis, self._n)
-        given = apply(fold_p, line, axis=self._axis, columns=self._rows)
+        given = ShardedArray(bind(fold_p, operand(line), axis=self._axis, columns=self._rows))
         matrix = self._empty(dtype, self._split(self._low_k1), Split.whole(self._columns))
         half = self._swapped(matrix)
         assign(self._k2(half, slice(self._low_k2)), self._k1(given, slice(self._low_k1)))
@@ -119,12 +120,10 @@ class FourStep:
 
     def _folded(self, x: ShardedArray, rows: int, columns: int) -> ShardedArray:
         line = self._aligned(x, rows, columns, x.dtype)
-        matrix: ShardedArray = apply(fold_p, line, axis=self._axis, columns=columns)
-        return matrix
+        return ShardedArray(bind(fold_p, operand(line), axis=self._axis, columns=columns))
 
     def _unfolded(self, matrix: ShardedArray) -> ShardedArray:
-        line: ShardedArray = apply(unfold_p, matrix, axis=self._axis)
-        return line
+        return ShardedArray(bind(unfold_p, operand(matrix), axis=self._axis))
 
     def _swapped(self, matrix: ShardedArray) -> ShardedArray:
         axis, dims = self._axis, range(matrix.ndim)

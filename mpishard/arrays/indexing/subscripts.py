@@ -26,6 +26,11 @@ def is_basic(entry: Any) -> bool:
 
 def basic_index(entries: Sequence[Any], shape: Shape) -> BasicIndex:
     """Integers, slices, None and an ellipsis, with every dimension spelled out."""
+    if len(entries) == len(shape):  # The usual way to write a stencil.
+        try:
+            return tuple([range(length)[entry] for length, entry in zip(shape, entries)])
+        except (IndexError, TypeError):
+            pass
     used = sum(entry is not None and entry is not ... for entry in entries)
     index: list[int | range | None] = []
     dims = enumerate(shape)

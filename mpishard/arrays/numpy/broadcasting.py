@@ -56,5 +56,5 @@ def _shared_out(x: ShardedArray, shape: Shape) -> tuple[ShardedArray, list[Split
             return x, None
     sources = [new if new.length == n else Split.whole(1) for new, n in zip(splits, x.shape)]
     memory, strides, _ = x._aliased()
-    twin = memory.twin(regular=False)
+    twin = memory.twin(x._value, regular=False)
     return ShardedArray(resplit(x, mesh, sources)._base, Alias(twin, strides)), splits

@@ -22,6 +22,7 @@ from mpishard.arrays.core.views import inverse, transposed, view
 from mpishard.arrays.creation.alike import order_after
 from mpishard.layout.spec import checked_dtype
 from mpishard.layout.splits import assembled
+from mpishard.ops.core import bind
 from mpishard.ops.loops.elementwise import elementwise_p
 from mpishard.ops.loops.scalar import cast
 from mpishard.ops.shape.views import complex_part_p, reinterpret_p
@@ -118,8 +119,8 @@ def reinterpreted(x: ShardedArray, dtype: Any = None, type: Any = None) -> Shard
     if aligned == last and memory.regular:
         return view(reinterpret_p, x, (*strides[:-1], wanted.itemsize), dtype=wanted)
     moved = x.reshard(assembled(x.mesh, [*others, aligned], x.dtype).sharding)
-    found: ShardedArray = apply(reinterpret_p, moved, dtype=wanted)
-    found._alias = Alias(memory.twin(), c_strides(found.shape, wanted.itemsize), writeable)
+    found = ShardedArray(bind(reinterpret_p, moved._base, dtype=wanted))
+    found._alias = Alias(memory.twin(x._value), c_strides(found.shape, wanted.itemsize), writeable)
     return found
 
 

@@ -30,7 +30,7 @@ def diagonal(a: ShardedArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -
     others = [dim for dim in range(a.ndim) if dim not in axes]
     found = _off_diagonal(transposed(a, others + axes), offset).read()
     strides = c_strides(found.shape, found.itemsize)
-    found._alias = Alias(a._aliased().memory.twin(), strides, writeable=False)
+    found._alias = Alias(a._aliased().memory.twin(a._value), strides, writeable=False)
     return found
 
 

@@ -76,7 +76,9 @@ def _reshaped(a: ShardedArray, shape: Shape, copy: bool | None) -> ShardedArray:
             f"reshaping {a.shape}, split by {a.sharding!r}, to {shape} needs a copy, but copy=False "
             "is given.\nLeave it out, or keep rows whole on each rank and use no halo."
         )
-    twin = ShardedArray(reshaped_copy(a, shape)._base, Alias(memory.twin(), strides, writeable))
+    twin = ShardedArray(
+        reshaped_copy(a, shape)._base, Alias(memory.twin(a._value), strides, writeable)
+    )
     twin._aliased().memory.regular = is_dense(twin)  # Its blocks are, whatever the strides.
     return twin
 

@@ -61,7 +61,7 @@ def sliding_window_view(
     split = {dim for dim, names in enumerate(x.sharding.axes) if names}
     windows: ShardedArray = apply(sliding_window_view_p, x, lengths=lengths, axes=axes)
     if any(length != 1 and dim in split for dim, length in zip(axes, lengths)):
-        memory = memory.twin(regular=False)
+        memory = memory.twin(x._value, regular=False)
     windows._alias = Alias(memory, (*strides, *(strides[dim] for dim in axes)), writeable=False)
     return windows
 

@@ -14,7 +14,8 @@ from mpishard.arrays.random.generator import Generator
 from mpishard.arrays.random.stream import seed_sequence
 from mpishard.executor.context import Context, current
 from mpishard.layout.sharding import Sharding
-from mpishard.ops.core.stack import bind, pushed
+from mpishard.ops.core import bind
+from mpishard.ops.core.stack import pushed
 from mpishard.ops.random.counter import entropy_p
 
 _GENERATORS: WeakKeyDictionary[Context, Generator] = WeakKeyDictionary()

@@ -18,6 +18,7 @@ from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.ops.comm.movement import resharded
 from mpishard.ops.core import Block, Spec, primitive
+from mpishard.ops.core.fingerprints import check_replicas
 from mpishard.ops.core.plan import exchange_if_split
 from mpishard.planner.printing import array_text
 
@@ -51,7 +52,7 @@ def _staged(bind: Callable[..., Any], *operands: Any, **parameters: Any) -> Any:
     own_operands=True,
     staged=_staged,
     scope="rank",
-    what="a Python function, in ms.shard_map",
+    what="the Python function of a shard_map",
 )
 def shard_map_p(
     assumed: Any,
@@ -83,6 +84,7 @@ def shard_map_p(
             block = returned.pop(number)
             inner = tuple(range(low, n - high) for n, (low, high) in zip(block.shape, margins))
             result.local[...] = result.place.buffers.adopt(block[index_of(inner)])
+        check_replicas(result, f"result {number} of shard_map")
         results.append(_fitted(result, assumed[number], number) if as_assumed else result)
     return tuple(results)
 

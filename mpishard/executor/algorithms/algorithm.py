@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from zlib import crc32
 
 from mpishard.executor.algorithms.rounds import Round
 from mpishard.executor.algorithms.stage import Stage, StagedRound
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.memory.buffers import Array, Buffers, Elements, Pairs
 from mpishard.executor.memory.temporaries import in_small_pieces, small_ufunc_buffers
-from mpishard.executor.transport.interface import Bytes
+from mpishard.executor.transport.interface import Bytes, tag_for
 from mpishard.layout.box import Index, index_of
 from mpishard.planner.parts import Part, Piece
 from mpishard.planner.steps import Step
 
-STEP_TAGS = 32_000  # MPI promises tags up to 32,767.
 _MOST_KEPT_CHUNKS = 64
 
 
@@ -38,7 +36,7 @@ class Algorithm:
         self.is_copy = communicator.size == 1 or not step.scratch_bytes
         self.bytes_received = sum(m.elements for m in part.receives) * step.dtype.itemsize
         # Ranks that have gone different ways must not take each other's bytes for their own.
-        self.tag = crc32(f"{step.signature} {adds}".encode()) % STEP_TAGS
+        self.tag = tag_for(f"{step.signature} {adds}")
         self._keeps, self._echoes = _indices(part.keeps), _indices(part.echoes)
         self._within_a_block = step.op == "update_halo"
 

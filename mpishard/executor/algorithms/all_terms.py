@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -91,11 +92,11 @@ class AllTerms(Algorithm):
             return wires, mine, self._swap(wires[mine], wires, mine)
         return wires, mine, partial(self._gather, wires[mine], wires)
 
-    def _swap(self, data: Bytes, wires: Bytes, mine: int) -> Callable[[], None]:
-        peer, tag = self._members[1 - mine], self.tag
-        return partial(
-            self.communicator.transport.sendrecv, data, peer, tag, wires[1 - mine], peer, tag
-        )
+    def _swap(self, data: Any, wires: Bytes, mine: int) -> Callable[[], None]:
+        peer, sendrecv = self._members[1 - mine], self.communicator.transport.sendrecv
+        # MPI takes a memoryview in less time than an array.
+        data, into = (x.data if type(x) is np.ndarray else x for x in (data, wires[1 - mine]))
+        return partial(sendrecv, data, peer, into, peer, self.tag)
 
     def _gather(self, data: Bytes, wires: Bytes) -> None:
         communicator, source, tag = self.communicator, self._step.source, self.tag

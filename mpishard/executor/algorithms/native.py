@@ -35,7 +35,7 @@ class Sendrecv(Algorithm):
             stage.buffers.synchronize()
             data, receiver = outboxes[0] if outboxes else nobody
             into, sender = inboxes[0] if inboxes else nobody
-            transport.sendrecv(data, receiver, tag, into, sender, tag)
+            transport.sendrecv(data, receiver, into, sender, tag)
             self.unpack(unpacks, stage.buffers)
         stage.buffers.synchronize()
 

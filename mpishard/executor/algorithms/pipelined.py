@@ -128,6 +128,7 @@ class Posted(_PointToPoint):
         for only in stage.rounds:
             stage.buffers.pack(only.packs)
             requests = self.post(only, stage.buffers)
+        self.communicator.transport.detach(requests)
         return requests
 
     def finish(self, requests: list[Request], stage: Stage) -> None:

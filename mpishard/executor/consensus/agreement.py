@@ -17,7 +17,7 @@ T = TypeVar("T")
 _KNOWN_MODULES = ("builtins", "mpishard", "mpishard.codec", "numpy.linalg")
 
 
-def agree(transport: Transport, action: Callable[[], T], name: str) -> list[T]:
+def agree(transport: Transport, action: Callable[[], T], name: str, tag: int = 0) -> list[T]:
     """What `action` returns on each rank. If it raises on any, the first such error is raised on all."""
     own_error = None
     try:
@@ -25,7 +25,7 @@ def agree(transport: Transport, action: Callable[[], T], name: str) -> list[T]:
     except Exception as error:
         own_error, note = error, pickle.dumps((None, _portable(error)))
     with transport.wait_log.waiting(name):
-        notes = transport.share(note)
+        notes = transport.share(note, tag)
     opened = {note: pickle.loads(note) for note in set(notes)}
     failed = [rank for rank, note in enumerate(notes) if opened[note][1] is not None]
     if not failed:

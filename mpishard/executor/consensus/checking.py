@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mpishard.errors import MismatchError, who_has_what
 from mpishard.executor.sites import user_site
-from mpishard.executor.transport.interface import Transport
+from mpishard.executor.transport.interface import Transport, tag_for
 
 
 class Replica(NamedTuple):
@@ -24,15 +24,12 @@ class Intent(NamedTuple):
     replicas: Sequence[Replica] = ()
 
 
-FINISHED = pickle.dumps(Intent("finished"))
-"""What a rank brings to every meeting once its program has ended."""
-
 _latest_sites: ContextVar[Sequence[str]] = ContextVar("mpishard.latest_sites", default=())
 
 
 def compare(transport: Transport, call: str, replicas: Sequence[Replica] = ()) -> None:
     """Raises on all ranks unless all make this call, and replicas are equal."""
-    notes = transport.meet(pickle.dumps(Intent(call, user_site(), replicas)))
+    notes = transport.share(pickle.dumps(Intent(call, user_site(), replicas)), tag_for("check"))
     intents: list[Intent] = list(map(pickle.loads, notes))
     _latest_sites.set([each.site for each in intents])
     if any(each.call != call for each in intents):

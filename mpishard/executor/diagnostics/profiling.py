@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mpishard.errors import MismatchError
 from mpishard.executor.client import client
 from mpishard.executor.context import current
+from mpishard.executor.deferral import run_deferred
 from mpishard.executor.diagnostics.trace import save_trace
 from mpishard.executor.events import Event
 from mpishard.planner.units import counted, size_text, time_text
@@ -58,8 +59,10 @@ def profile() -> Iterator[Profile]:
     """Record this rank's steps: `with profile() as p: ...`, then `print(p)`. Profiles may nest."""
     recorded = Profile(*current().rank_and_count)
     recording = remote.recording if (remote := client()) else _recording
+    run_deferred()
     with recording(recorded.events) as recorded._save:
         yield recorded
+        run_deferred()
 
 
 @contextmanager

@@ -99,7 +99,7 @@ def _collected(track: bytes, sizes: Sequence[int], transport: Transport) -> Iter
     yield track
     for peer in range(1, transport.size):
         received = np.empty(sizes[peer], np.uint8)
-        transport.sendrecv(go_ahead, peer, 0, received, peer, 0)
+        transport.sendrecv(go_ahead, peer, received, peer, 0)
         yield received.tobytes()
 
 

@@ -16,14 +16,14 @@ from mpishard.executor.algorithms.all_terms import folding
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.consensus.agreement import check_equal
 from mpishard.executor.memory.buffers import Array
-from mpishard.executor.transport.interface import Bytes
+from mpishard.executor.transport.interface import Bytes, tag_for
 from mpishard.layout.box import Shape
 
 Call: TypeAlias = tuple[Hashable, ...]
 """A collective's name and arguments."""
 Found: TypeAlias = tuple[Shape, np.dtype[Any]] | None
 
-_TAG = 32_001
+_TAG = tag_for("handshake")
 _STAMP, _TICKET = 16, 144
 _FAILED = bytes(_STAMP)
 RIDER_BYTES = _TICKET - _STAMP
@@ -37,7 +37,8 @@ class Tickets:
         self.all: Bytes = np.zeros((group.size, _TICKET), np.uint8)
         self.mine = self.all[group.rank]
         self._stamps = self.all[:, :_STAMP]
-        self._theirs = self.all[1 - group.rank] if group.size == 2 else None
+        self._ticket = self.mine.data
+        self._theirs = self.all[1 - group.rank].data if group.size == 2 else None
         self._my_stamp = self.mine[:_STAMP].data
 
     def unanimous(self, stamp: bytes) -> bool:
@@ -47,7 +48,7 @@ class Tickets:
             group.transport.allgather(self.mine.copy(), self.all.reshape(-1), None)
         else:  # Half the time of MPI's collective.
             peer = 1 - group.rank
-            group.transport.sendrecv(self.mine, peer, _TAG, self._theirs, peer, _TAG)
+            group.transport.sendrecv(self._ticket, peer, self._theirs, peer, _TAG)
         return self._stamps.tobytes() == stamp * group.size
 
 

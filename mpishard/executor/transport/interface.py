@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from threading import RLock
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
+
+from mpishard.errors import MismatchError, who_has_what
+from mpishard.planner.printing import array_text
 
 if TYPE_CHECKING:
     from mpishard.executor.transport.watchdog import WaitLog
@@ -20,6 +26,46 @@ LARGEST_MESSAGE = 1 << 30
 """In bytes. Some MPIs take no count of 2^31 or more."""
 
 
+STEP_TAGS = 32_000
+"""The tags below this are those of steps. MPI promises tags up to 32,767."""
+
+
+class Envelope:
+    """What is mixed into the tag of each step on a communicator and its subgroups.
+
+    A message so matches only the receive of a rank that makes the same call on the same arrays.
+    """
+
+    __slots__ = ("lock", "operands", "stamp")
+
+    def __init__(self) -> None:
+        self.stamp = 0
+        """The fingerprint of the call that is running."""
+        self.lock = RLock()
+        """Held during that call, so that threads take turns."""
+        self.operands: Sequence[Any] = ()
+
+    def described(self, step: str) -> str:
+        arrays = (each.spec for each in self.operands if hasattr(each, "spec"))
+        texts = ", ".join(array_text(spec.shape, spec.dtype) for spec in arrays)
+        return f"{step} on {texts}" if texts else step
+
+
+@lru_cache(maxsize=1024)
+def tag_for(text: str) -> int:
+    return crc32(text.encode()) % STEP_TAGS
+
+
+def parted_ways(waits: Iterable[tuple[int, str]]) -> MismatchError:
+    return MismatchError(
+        f"deadlock: the ranks have parted ways, and cannot go on.\n{who_has_what(waits)}\n"
+        "Every rank must make the same calls, on the same arrays and with the same plain values, in "
+        "the same order. The ranks may have differed before these lines. Likely causes are an "
+        "unseeded generator, the clock, a set's order, threads, an interrupt, or a call under "
+        "`if rank == 0`.\nMPISHARD_CHECK=1 finds the first call that differs."
+    )
+
+
 class Transport(Protocol):
     """A group of ranks. The methods mean what MPI's do; parts of a buffer lie end to end."""
 
@@ -30,13 +76,14 @@ class Transport(Protocol):
     wait_log: WaitLog
     """This rank's, for all of its groups."""
 
+    envelope: Envelope
+
     def isend(self, data: Bytes, peer: int, tag: int) -> Request: ...
     def irecv(self, into: Bytes, peer: int, tag: int) -> Request: ...
-    def wait(self, requests: list[Request]) -> None: ...
+    def wait(self, requests: list[Request]) -> None:
+        """Raises `MismatchError` if that would take for ever."""
 
-    def sendrecv(
-        self, data: Bytes, receiver: int, tag: int, into: Bytes, sender: int, its_tag: int, /
-    ) -> None: ...
+    def sendrecv(self, data: Any, receiver: int, into: Any, sender: int, tag: int, /) -> None: ...
 
     def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
         """`counts` is None where all parts are equal."""
@@ -56,11 +103,14 @@ class Transport(Protocol):
     def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
         """Returns at once, and keeps `data` until it has been delivered."""
 
-    def share(self, note: bytes) -> list[bytes]:
+    def share(self, note: bytes, tag: int) -> list[bytes]:
         """Every rank's note, on every rank: the one call by which sizes and errors are agreed."""
 
-    def meet(self, note: bytes) -> list[bytes]:
-        """As `share`, but a rank whose program has ended can attend too."""
+    def detach(self, requests: list[Request]) -> None:
+        """These stay under way while other steps run."""
+
+    def abandon(self) -> None:
+        """Takes back what an interrupted step has posted."""
 
     def receive_unless_alarmed(self, into: Bytes, peer: int, tag: int) -> bool:
         """False if, before the message comes, any rank has sounded the alarm."""

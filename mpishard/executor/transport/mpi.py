@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import atexit
 import ctypes
+import marshal
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 
 from mpishard.errors import ShardingError
 from mpishard.executor.transport import peer_memory
-from mpishard.executor.transport.interface import Bytes, Request
+from mpishard.executor.transport.interface import STEP_TAGS, Bytes, Envelope, Request, tag_for
 from mpishard.executor.transport.watchdog import WaitLog, start_watchdog, watched_start
 from mpishard.launch.abort import watch_the_exit
 from mpishard.launch.settings import Patience
@@ -27,6 +28,8 @@ with watched_start(_PATIENCE):
 
 from mpi4py import MPI  # noqa: E402
 
+from mpishard.executor.transport import deadlocks  # noqa: E402
+
 T = TypeVar("T")
 WORLD = MPI.COMM_WORLD
 
@@ -34,9 +37,18 @@ _WAIT_LOG = WaitLog()
 if WORLD.size > 1:
     watch_the_exit()
     start_watchdog(_WAIT_LOG, _PATIENCE)
+    # MPI_Finalize first frees COMM_SELF's attributes, while all else still works.
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: deadlocks.linger()), None)
 
 _ALARM_TAG = 32_003
 _NOTHING = np.empty(0, np.uint8)
+
+
+_HEAD_BYTES = 1024
+_QUICK_POLLS = range(16)
+_TAG_LIMIT = WORLD.Get_attr(MPI.TAG_UB) or 0
+_FIRST_TAG, _TAGS = (1 << 15, _TAG_LIMIT - (1 << 15)) if _TAG_LIMIT >> 17 else (0, STEP_TAGS)
+_all_done = MPI.Request.Testall
 
 _OPERATIONS = {
     "add": MPI.SUM,
@@ -66,60 +78,112 @@ class MPITransport:
 
     nobody, wait_log = MPI.PROC_NULL, _WAIT_LOG
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
-        self._comm = comm
+    def __init__(
+        self, comm: MPI.Intracomm, channel: deadlocks.Channel, peers: Sequence[int]
+    ) -> None:
+        """`peers` are its ranks' numbers on the channel."""
+        self._comm, self._channel, self._peers = comm, channel, peers
         self.rank, self.size = comm.rank, comm.size
-        # mpi4py's own methods, since a wrapper would show in the time of a small step.
-        self.isend: Callable[..., Request] = comm.Isend
-        self.irecv: Callable[..., Request] = comm.Irecv
-        self.sendrecv: Callable[..., None] = comm.Sendrecv
-        self.wait: Callable[..., Any] = MPI.Request.Waitall
+        self.envelope: Envelope = channel
+        self.abandon: Callable[[], None] = channel.abandon
+
+    def isend(self, data: Any, peer: int, tag: int) -> Request:
+        request = self._comm.Isend(data, peer, tag := self._stamped(tag))
+        self._channel.posted.append((request, deadlocks.SEND, self._peers[peer], tag))
+        return request
+
+    def irecv(self, into: Any, peer: int, tag: int) -> Request:
+        request = self._comm.Irecv(into, peer, tag := self._stamped(tag))
+        self._channel.posted.append((request, deadlocks.RECEIVE, self._peers[peer], tag))
+        return request
+
+    def wait(self, requests: list[Request]) -> None:
+        channel = self._channel
+        if not _all_done(requests):
+            channel.await_(requests, partial(_all_done, requests))
+        channel.posted = [each for each in channel.posted if each[0]]
+
+    def sendrecv(self, data: Any, receiver: int, into: Any, sender: int, tag: int, /) -> None:
+        """Spelled out, since it is all that a small step does."""
+        comm, channel, tag = self._comm, self._channel, self._stamped(tag)
+        received = sent = MPI.REQUEST_NULL
+        try:
+            received = comm.Irecv(into, sender, tag)
+            sent = comm.Isend(data, receiver, tag)
+            for _ in _QUICK_POLLS:
+                if received.Test() and sent.Test():
+                    return
+        finally:
+            if received or sent:
+                ends = (received, deadlocks.RECEIVE, sender), (sent, deadlocks.SEND, receiver)
+                channel.posted += [(r, kind, self._peers[peer], tag) for r, kind, peer in ends if r]
+        self.wait([received, sent])
+
+    def detach(self, requests: list[Request]) -> None:
+        channel, ours = self._channel, set(map(id, requests))
+        channel.detached = [each for each in channel.detached if each[0]]
+        channel.detached += [each for each in channel.posted if id(each[0]) in ours]
+        channel.posted = [each for each in channel.posted if id(each[0]) not in ours]
 
     def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
         if counts is None:
-            self._comm.Allgather(data, into)
+            self._collective(self._comm.Iallgather, data, into)
         else:
-            self._comm.Allgatherv(_apart(data), [into, counts])
+            self._collective(self._comm.Iallgatherv, _apart(data), [into, counts])
 
     def alltoall(
         self, data: Bytes, into: Bytes, counts: tuple[Sequence[int], Sequence[int]] | None
     ) -> None:
         if counts is None:
-            self._comm.Alltoall(data, into)
+            self._collective(self._comm.Ialltoall, data, into)
         else:
-            self._comm.Alltoallv([_apart(data), counts[0]], [into, counts[1]])
+            self._collective(self._comm.Ialltoallv, [_apart(data), counts[0]], [into, counts[1]])
 
     def bcast(self, data: Bytes, root: int) -> None:
-        self._comm.Bcast(data, root)
+        self._collective(self._comm.Ibcast, data, root)
 
     def reduce(
         self, data: NDArray[Any], into: NDArray[Any], ufunc: str, counts: Sequence[int] | None
     ) -> None:
+        comm, operation = self._comm, _OPERATIONS[ufunc]
         if counts is None:
-            self._comm.Allreduce(_apart(data), into, _OPERATIONS[ufunc])
+            self._collective(comm.Iallreduce, _apart(data), into, operation)
         else:
-            self._comm.Reduce_scatter(_apart(data), _apart(into), counts, _OPERATIONS[ufunc])
+            self._collective(comm.Ireduce_scatter, _apart(data), _apart(into), counts, operation)
 
     def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
         for done in sorted(MPI.Request.Testsome(_unfinished_sends) or (), reverse=True):
             del _unfinished_sends[done], _unfinished_data[done]
-        _unfinished_sends.append(self._comm.Isend(data, peer, tag))
+        _unfinished_sends.append(self.isend(data, peer, tag))
         _unfinished_data.append(data)
+        self.detach(_unfinished_sends[-1:])
 
-    def share(self, note: bytes) -> list[bytes]:
-        return self._comm.allgather(note)
-
-    def meet(self, note: bytes) -> list[bytes]:
-        self._comm.Ibarrier().Wait()
-        return self.share(note)
+    def share(self, note: bytes, tag: int) -> list[bytes]:
+        """Bruck's all-gather. It ends only if all ranks bring one tag, unlike MPI's own."""
+        notes, rank, size = [note], self.rank, self.size
+        while (known := len(notes)) < size:
+            receiver, sender = (rank - known) % size, (rank + known) % size
+            text = marshal.dumps(notes[: size - known])
+            text, head = len(text).to_bytes(8, "little") + text, bytearray(_HEAD_BYTES)
+            self.sendrecv(text[:_HEAD_BYTES], receiver, head, sender, tag)
+            rest = bytearray(max(int.from_bytes(head[:8], "little") + 8 - _HEAD_BYTES, 0))
+            if rest or text[_HEAD_BYTES:]:
+                ends = (
+                    receiver if text[_HEAD_BYTES:] else self.nobody,
+                    sender if rest else self.nobody,
+                )
+                self.sendrecv(text[_HEAD_BYTES:], ends[0], rest, ends[1], tag)
+            notes += marshal.loads(head[8:] + rest)
+        return notes[size - rank :] + notes[: size - rank]
 
     def receive_unless_alarmed(self, into: Bytes, peer: int, tag: int) -> bool:
-        while not self._comm.Iprobe(peer, tag):
-            if self._comm.Iprobe(MPI.ANY_SOURCE, _ALARM_TAG):
-                return False
-            os.sched_yield()  # The sender may need this core.
-        self._comm.Recv(into, peer, tag)
-        return True
+        request, status = self.irecv(into, peer, tag), MPI.Status()
+        alarmed = partial(self._comm.Iprobe, MPI.ANY_SOURCE, _ALARM_TAG)
+        self._channel.await_([request], lambda: request.Test() or alarmed())
+        if request:
+            request.Cancel()
+            request.Wait(status)
+        return not status.Is_cancelled()
 
     def sound_alarm(self) -> None:
         for peer in range(self.size):
@@ -130,10 +194,12 @@ class MPITransport:
             self._comm.Recv(_NOTHING, peer, _ALARM_TAG)
 
     def split(self, members: Sequence[int] | None) -> MPITransport | None:
+        self._meet("split")
         if members is None:
             self._comm.Split(MPI.UNDEFINED)
             return None
-        return MPITransport(MPI.Intracomm(self._comm.Split(members[0], members.index(self.rank))))
+        comm = MPI.Intracomm(self._comm.Split(members[0], members.index(self.rank)))
+        return MPITransport(comm, self._channel, [self._peers[rank] for rank in members])
 
     def neighbours(self) -> Mapping[int, int]:
         # Nodes are found through MPI: host names can be equal on different machines.
@@ -153,19 +219,37 @@ class MPITransport:
         return cuda_aware() if asked is None else asked
 
     def free(self) -> None:
-        self._comm.Free()
+        with suppress(MPI.Exception):  # MPICH refuses if ranks that parted ways left a message.
+            self._comm.Free()
 
+    def _stamped(self, tag: int) -> int:
+        channel = self._channel
+        return (
+            _FIRST_TAG + hash((tag, channel.stamp, channel.epoch)) % _TAGS
+            if tag < STEP_TAGS
+            else tag
+        )
 
-def attend_until_unanimous(transports: Sequence[Any], note: bytes) -> None:
-    """Brings `note` to the meetings on each, in whatever order they come, until all ranks bring it."""
-    arrivals = {each: each._comm.Ibarrier() for each in transports}
-    while arrivals:
-        time.sleep(0.001)  # Leaves the core to a rank that is still at work.
-        for each in [each for each, arrival in arrivals.items() if arrival.Test()]:
-            if set(each.share(note)) == {note}:
-                del arrivals[each]
-            else:
-                arrivals[each] = each._comm.Ibarrier()
+    def _meet(self, name: str) -> None:
+        """MPI's collectives have no tags, so the ranks first see that all make this call."""
+        distance, tag = 1, tag_for(name)
+        while distance < self.size:
+            receiver, sender = (
+                (self.rank + distance) % self.size,
+                (self.rank - distance) % self.size,
+            )
+            self.sendrecv(b"", receiver, bytearray(), sender, tag)
+            distance *= 2
+
+    def _collective(self, start: Callable[..., Request], *arguments: Any) -> None:
+        self._meet(start.__name__)
+        channel, request = self._channel, start(*arguments)
+        # Only an interrupt can keep a rank away now. Its neighbour then finds out.
+        before, after = (self._peers[(self.rank + side) % self.size] for side in (-1, 1))
+        channel.collectives[before] += 1
+        channel.collectives[~after] += 1
+        channel.posted.append((request, deadlocks.COLLECTIVE, after, channel.collectives[~after]))
+        self.wait([request])
 
 
 def attached(comm: Any, make: Callable[[MPITransport], T], close: Callable[[T], None]) -> T:
@@ -176,26 +260,24 @@ def attached(comm: Any, make: Callable[[MPITransport], T], close: Callable[[T], 
             f"comm= must be an mpi4py intracommunicator that this rank is part of, but is {found}."
             "\nPass MPI.COMM_WORLD or a result of Split, before freeing it, on its members only."
         )
-    entry: tuple[T, Callable[[T], None]] | None = comm.Get_attr(_keyval())  # type: ignore[assignment]
+    entry: Any = comm.Get_attr(_keyval())
     if entry is None:
         with _WAIT_LOG.waiting("opening a communicator", remembered=False):
-            entry = make(MPITransport(comm.Dup())), close
+            own = deadlocks.duplicated(comm)
+            channel = deadlocks.Channel(own.Dup(), _WAIT_LOG)
+            entry = make(MPITransport(own, channel, range(own.size))), close, channel
         comm.Set_attr(_keyval(), entry)
-    return entry[0]
-
-
-@cache
-def before_finalize(callback: Callable[[], None]) -> None:
-    """MPI_Finalize first frees COMM_SELF's attributes, latest first, while all else still works."""
-    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: callback()), None)
+    made: T = entry[0]
+    return made
 
 
 @cache
 def _keyval() -> int:
     # MPI calls this inside the user's Comm.Free, which is collective, so freeing ours is safe.
     def on_free(comm: MPI.Comm, keyval: int, entry: Any) -> None:
-        made, close = entry
+        made, close, channel = entry
         close(made)
+        channel.close()
 
     return MPI.Comm.Create_keyval(delete_fn=on_free)
 

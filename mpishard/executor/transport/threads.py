@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -14,12 +15,12 @@ from numpy.typing import NDArray
 
 from mpishard.errors import MismatchError
 from mpishard.executor.sites import user_site
-from mpishard.executor.transport.interface import Bytes
+from mpishard.executor.transport.interface import STEP_TAGS, Bytes, Envelope, parted_ways
 from mpishard.executor.transport.watchdog import WaitLog
 
 
 class Stranded(BaseException):
-    """Ends a rank whose peers can no longer answer. No `except Exception` catches it."""
+    """Ends a rank that waits for one which has failed. No `except Exception` catches it."""
 
 
 @dataclass(eq=False)
@@ -31,16 +32,16 @@ class _Post:
     data: Any
     done: bool = False
     heeds_alarm: bool = False
+    error: Callable[[], BaseException] | None = None
 
 
 class Switchboard:
     """Matches the threads' sends with their receives, and notices when none can go on."""
 
     def __init__(self, size: int) -> None:
-        self.stuck: dict[int, str] = {}
-        """After a deadlock, the user's line at which each rank was waiting."""
-        self.diaries = [WaitLog() for _ in range(size)]
-        self.alarmed = False
+        self.logs = [WaitLog() for _ in range(size)]
+        self.envelopes = [Envelope() for _ in range(size)]
+        self.alarmed = self.failed = False
         self._lock = threading.Lock()
         self._wakers = [threading.Condition(self._lock) for _ in range(size)]
         self._unmatched: dict[Hashable, deque[_Post]] = {}
@@ -69,12 +70,14 @@ class Switchboard:
 
     def wait(self, post: _Post) -> None:
         with self._lock:
-            if not self._is_over(post):
-                self._waiting[post.rank] = post, user_site()
+            if not (self._is_over(post) or post.error):
+                log, envelope = self.logs[post.rank].open, self.envelopes[post.rank]
+                step = (log and log[-1][0]) or "a wait"
+                self._waiting[post.rank] = post, f"{user_site()}: {envelope.described(step)}"
                 self._check_progress()
             while not self._is_over(post):
-                if self.stuck:
-                    raise Stranded
+                if post.error:
+                    raise post.error()
                 self._wakers[post.rank].wait()
 
     def sound_alarm(self) -> None:
@@ -102,10 +105,14 @@ class Switchboard:
         return post.done or (post.heeds_alarm and self.alarmed)
 
     def _check_progress(self) -> None:
-        if self._running and not self.stuck and self._running <= self._waiting.keys():
-            self.stuck = {rank: site for rank, (_, site) in self._waiting.items()}
-            for waker in self._wakers:
-                waker.notify()
+        if not self._running or len(self._waiting) < len(self._running):
+            return
+        waits = [(n, self._waiting.get(n, (None, "finished"))[1]) for n in range(len(self._wakers))]
+        for rank, (post, _) in self._waiting.items():
+            post.error = Stranded if self.failed else partial(parted_ways, waits)
+            self._wakers[rank].notify()
+        self._waiting.clear()
+        self._unmatched.clear()
 
 
 def _deliver(send: _Post, receive: _Post) -> None:
@@ -128,27 +135,33 @@ class ThreadTransport:
 
     def __init__(self, board: Switchboard, members: Sequence[int], me: int) -> None:
         self._board, self._members, self._me = board, members, me
-        self._name, self.wait_log = hash(tuple(members)), board.diaries[me]
-        self.rank, self.size = members.index(me), len(members)
+        self._name, self.wait_log = hash(tuple(members)), board.logs[me]
+        self.rank, self.size, self.envelope = members.index(me), len(members), board.envelopes[me]
 
     def isend(self, data: Any, peer: int, tag: Hashable) -> _Post:
-        return self._board.post((self._name, self.rank, peer, tag), _Post(self._me, True, data))
+        return self._board.post(self._channel(self.rank, peer, tag), _Post(self._me, True, data))
 
     def irecv(self, into: Bytes | None, peer: int, tag: Hashable) -> _Post:
-        return self._board.post((self._name, peer, self.rank, tag), _Post(self._me, False, into))
+        return self._board.post(self._channel(peer, self.rank, tag), _Post(self._me, False, into))
 
     def wait(self, requests: list[_Post]) -> None:
         for request in requests:
             self._board.wait(request)
 
-    def sendrecv(
-        self, data: Bytes, receiver: int, tag: int, into: Bytes, sender: int, its_tag: int, /
-    ) -> None:
-        receives = [] if sender == self.nobody else [self.irecv(into, sender, its_tag)]
-        self.wait(receives + ([] if receiver == self.nobody else [self.isend(data, receiver, tag)]))
+    def sendrecv(self, data: Any, receiver: int, into: Any, sender: int, tag: int, /) -> None:
+        receives = [] if sender == self.nobody else [self.irecv(np.asarray(into), sender, tag)]
+        sends = [] if receiver == self.nobody else [self.isend(np.asarray(data), receiver, tag)]
+        self.wait(receives + sends)
+
+    def detach(self, requests: list[_Post]) -> None:
+        """No interrupt reaches a thread, so nothing is ever taken back."""
+
+    def abandon(self) -> None:
+        pass
 
     def allgather(self, data: Bytes, into: Bytes, counts: Sequence[int] | None) -> None:
-        self._swap([data] * self.size, self._parts(into, counts), "allgather")
+        whole = self._through_first(data.tobytes(), "allgather", b"".join)
+        _deliver(_Post(0, True, np.frombuffer(whole, np.uint8)), _Post(self._me, False, into))
 
     def alltoall(
         self, data: Bytes, into: Bytes, counts: tuple[Sequence[int], Sequence[int]] | None
@@ -176,21 +189,11 @@ class ThreadTransport:
     def send_and_forget(self, data: Bytes, peer: int, tag: int) -> None:
         self.isend(data, peer, tag)
 
-    def share(self, note: bytes) -> list[bytes]:
-        # Through rank 0, so that hundreds of threads do not make a square of messages.
-        sent, shared = self.isend(note, 0, "note"), self.irecv(None, 0, "notes")
-        if self.rank == 0:
-            notes = [self.irecv(None, peer, "note") for peer in range(self.size)]
-            self.wait(notes)
-            collected = [each.data for each in notes]
-            self.wait([self.isend(collected, peer, "notes") for peer in range(self.size)])
-        self.wait([sent, shared])
-        return list(shared.data)
-
-    meet = share  # The switchboard knows who has finished.
+    def share(self, note: bytes, tag: int = 0) -> list[bytes]:
+        return list(self._through_first(note, f"note {tag}", list))
 
     def receive_unless_alarmed(self, into: Bytes, peer: int, tag: int) -> bool:
-        channel = self._name, peer, self.rank, tag
+        channel = self._channel(peer, self.rank, tag)
         post = _Post(self._me, False, into, heeds_alarm=True)
         self._board.wait(self._board.post(channel, post))
         self._board.withdraw(channel, post)
@@ -221,6 +224,21 @@ class ThreadTransport:
 
     def free(self) -> None:
         """A group of threads holds nothing."""
+
+    def _through_first(self, note: bytes, tag: str, join: Callable[[Any], Any]) -> Any:
+        """So that hundreds of threads do not make a square of messages."""
+        sent, shared = self.isend(note, 0, tag), self.irecv(None, 0, (tag, "all"))
+        if self.rank == 0:
+            notes = [self.irecv(None, peer, tag) for peer in range(self.size)]
+            self.wait(notes)
+            joined = join([each.data for each in notes])
+            self.wait([self.isend(joined, peer, (tag, "all")) for peer in range(self.size)])
+        self.wait([sent, shared])
+        return shared.data
+
+    def _channel(self, sender: int, receiver: int, tag: Hashable) -> Hashable:
+        stamp = 0 if type(tag) is int and tag >= STEP_TAGS else self.envelope.stamp
+        return self._name, sender, receiver, tag, stamp
 
     def _parts(self, buffer: Bytes, counts: Sequence[int] | None) -> list[Bytes]:
         ends = accumulate(counts or [buffer.size // self.size] * self.size, initial=0)

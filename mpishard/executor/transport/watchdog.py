@@ -19,7 +19,7 @@ from typing import Any, TypeAlias
 from mpishard.executor.sites import user_site
 from mpishard.launch.abort import RELAY_SECONDS, say
 from mpishard.launch.library import launched_size
-from mpishard.launch.settings import Patience, checking
+from mpishard.launch.settings import Patience
 from mpishard.planner.units import size_text
 
 Wait: TypeAlias = tuple[str | None, int, int]
@@ -103,12 +103,10 @@ def _give_up(report: str, tick: float) -> None:
 def _report(seconds: float, place: str, wait_log: WaitLog, thread: int) -> str:
     runs = ((text, len(list(same))) for text, same in groupby(map(_text, wait_log.past.copy())))
     steps = ", ".join(text + f" {count} times" * (count > 1) for text, count in runs)
-    advice = "" if checking() else "  Run with MPISHARD_CHECK=1 to see where the ranks part ways.\n"
     return (
         f"mpishard has waited {seconds:g} s in {place}\n"
         f"  Its last steps, oldest first: {steps or 'none'}.\n"
-        "  Another rank is slow, or is not making this call. All must, as in ms.print(u.max()) for\n"
-        f"  `if rank == 0: print(u.max())`.\n{advice}{_unreported_error(thread)}"
+        f"  Another rank is slow, or waits in an MPI call of your own.\n{_unreported_error(thread)}"
     )
 
 

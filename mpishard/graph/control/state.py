@@ -81,7 +81,7 @@ def shown(signature: Signature, traced: Traced, like: Any) -> Any:
         return ShardedArray(traced)
     memory, _, writeable = like._aliased()
     if like._value.spec != signature.spec:
-        memory = memory.twin()
+        memory = memory.twin(None)
     if memory.regular != signature.regular:
         memory = Memory(signature.regular)
     return ShardedArray(traced, Alias(memory, signature.strides, writeable))

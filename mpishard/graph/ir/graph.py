@@ -45,8 +45,7 @@ class Instruction:
 
     @property
     def written(self) -> list[Value]:
-        positions = applied(self.primitive.writes, self.parameters)
-        return [self.operands[number] for number in positions if number < len(self.operands)]
+        return [self.operands[n] for n in self.primitive.written(self.operands, self.parameters)]
 
     @property
     def shares(self) -> list[list[Value]]:

@@ -1,23 +1,85 @@
 """`jit`"""
 
+from collections.abc import Callable
+from contextlib import suppress
+from functools import update_wrapper
+from types import MethodType
 from typing import Any
+
+import numpy as np
 
 from mpishard.graph.jit.lowering import lowered
 from mpishard.graph.jit.program import Program
-from mpishard.graph.runtime.cache import CachedFunction
+from mpishard.graph.record.recorder import recorded
+from mpishard.graph.runtime.cache import CachedFunction, Variants
+from mpishard.graph.runtime.purity import Reads, Unproven, is_bare, is_data
+from mpishard.graph.trace.calls import Trace, traced
+from mpishard.graph.trace.numbers import Number
+from mpishard.graph.trace.trees import flatten
+
+_MOST_TRACES = 3
+"""For arguments of one kind. A function that needs more depends on a number that keeps changing."""
+_LONGEST_TRACE = 512
+"""In instructions. Only a loop makes more, and the recorder compiles its body once."""
 
 
 class jit(CachedFunction):
-    """Compiles a function of sharded arrays, once for each set of shapes, dtypes and shardings.
+    """Compiles the operations that a function does on sharded arrays into few messages and loops.
 
-    It changes speed and nothing else. Arguments and results may be nested in tuples, lists, dicts
-    and dataclasses, and arrays may be updated in place. Numbers and arrays among the arguments are
-    run-time values, unless one is used as a size, an index or a condition.
-
-    A captured sharded array is read afresh at each call, and rebinding a name that the function
-    uses traces it again. Anything else that it captures is fixed at tracing.
+    It changes speed and nothing else. The function may read and change anything, and look at values.
+    Its Python runs at each call, unless it is provably pure; then only its program does.
     """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"jit takes a function, but was given {function!r}.\n"
+                "Write @ms.jit above the definition, without parentheses."
+            )
+        update_wrapper(self, function, updated=())
+        super().__init__(function)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
 
     def lower(self, /, *arguments: Any, **keywords: Any) -> Program:
         """The program for these arguments, without running it. An `ArraySpec` stands for an array."""
         return lowered(self, arguments, keywords)
+
+    def _traced(
+        self, variants: Variants, arguments: Any, keywords: Any
+    ) -> tuple[Trace, Reads] | None:
+        if variants.traces >= _MOST_TRACES:
+            return None
+        variants.traces, earlier = _MOST_TRACES, variants.traces
+        with suppress(Exception):  # Nothing has happened. The plain call raises it at its own line.
+            reads = self._prove(arguments, keywords)
+            trace = traced(self._function, arguments, keywords, limit=_LONGEST_TRACE)
+            if not trace.results.changes_containers and all(
+                map(_is_result, flatten(trace.returned)[0])
+            ):
+                variants.traces = earlier + 1
+                return trace, reads
+        return None
+
+    def _prove(self, arguments: Any, keywords: Any) -> Reads:
+        try:
+            (reads := Reads()).prove(self._function)
+        except Unproven:
+            self._is_impure = True
+            raise
+        leaves, structure = flatten((arguments, keywords))
+        if not (all(map(is_data, leaves)) and is_bare(structure)):
+            raise Unproven
+        return reads
+
+    def _untraced(self, arguments: Any, keywords: Any) -> Any:
+        return recorded(self._function, arguments, keywords)
+
+    def _nested(self, arguments: Any, keywords: Any) -> Any:
+        return self._function(*arguments, **keywords)
+
+
+def _is_result(leaf: Any) -> bool:
+    """A text may have been made of a traced value, and plain arrays may be views of each other."""
+    return type(leaf) is Number or (is_data(leaf) and not isinstance(leaf, str | np.ndarray))

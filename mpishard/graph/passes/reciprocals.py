@@ -6,7 +6,9 @@ from mpishard.graph.ir.graph import Graph, Value
 from mpishard.ops.core import spec_of
 from mpishard.ops.loops.elementwise import elementwise_p
 
-_POWERS = frozenset(2.0**exponent for exponent in range(-14, 15))  # Those that float16 holds too.
+EXACT_DIVISORS = frozenset(
+    2.0**exponent for exponent in range(-14, 15)
+)  # Those that float16 holds too.
 
 
 def multiply_by_reciprocals(graph: Graph) -> Graph:
@@ -15,7 +17,7 @@ def multiply_by_reciprocals(graph: Graph) -> Graph:
             continue
         x, divisor = each.operands[0], graph.constants.get(each.operands[1])
         plain_floats = x.spec.dtype.kind == "f" and not each.parameters.get("options")
-        if plain_floats and type(divisor) in (int, float) and divisor in _POWERS:
+        if plain_floats and type(divisor) in (int, float) and divisor in EXACT_DIVISORS:
             factor = Value(spec_of(1.0))
             graph.constants[factor] = 1 / divisor
             each.operands = x, factor

@@ -10,6 +10,7 @@ from mpishard.executor.runner import shows_copies
 from mpishard.executor.sites import replaying
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.passes import compiled
 from mpishard.ops.core import Block, Routine
 
 _MOST_BINDINGS = 16
@@ -36,7 +37,7 @@ class Executable:
         self._start: list[Any] = [graph.constants.get(value) for value in inner]
         self._exposed = [slots[value] for value in _exposed_constants(graph)]
         self._steps = _steps(graph, slots)
-        self._outputs = _getter([slots[value] for value in graph.outputs])
+        self._outputs = getter([slots[value] for value in graph.outputs])
         self._routines: dict[tuple[Any, ...], list[Routine | None]] = {}
         """For inputs of one kind and place, each instruction's routine once it has been needed."""
 
@@ -84,7 +85,12 @@ class Executable:
             block.place.communicator.routine_keepers.add(self)
         routine = instruction.primitive.routine(operands, instruction.parameters)
         settings: dict[str, Any] = dict.fromkeys(self.graph.ignored, "ignore")
-        return np.errstate(**settings)(routine) if settings else routine
+        found: Routine = np.errstate(**settings)(routine) if settings else routine
+        return found
+
+
+def executable_of(graph: Graph) -> Executable:
+    return Executable(compiled(graph))
 
 
 def _steps(graph: Graph, slots: dict[Value, int]) -> list[_Step]:
@@ -95,7 +101,7 @@ def _steps(graph: Graph, slots: dict[Value, int]) -> list[_Step]:
     return [
         _Step(
             number,
-            _getter([slots[value] for value in each.operands]),
+            getter([slots[value] for value in each.operands]),
             slice(slots[each.results[0]], slots[each.results[-1]] + 1) if each.results else None,
             sorted(ended[each]),
             each.site,
@@ -104,7 +110,7 @@ def _steps(graph: Graph, slots: dict[Value, int]) -> list[_Step]:
     ]
 
 
-def _getter(slots: list[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
+def getter(slots: list[int]) -> Callable[[list[Any]], tuple[Any, ...]]:
     if len(slots) == 1:
         (slot,) = slots
         return lambda values: (values[slot],)

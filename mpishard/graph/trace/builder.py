@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from math import inf
 from typing import Any
 
 import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.executor.context import current
+from mpishard.executor.deferral import run_deferred
 from mpishard.executor.sites import user_site
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.layout.box import Box
@@ -60,6 +62,8 @@ class Traced(ArrayValue):
 
 class Builder(Interpreter):
     number: Callable[[Traced], RunTimeNumber]
+    limit = inf
+    """The most instructions that it takes."""
 
     def __init__(self, mesh: Mesh | None = None) -> None:
         super().__init__(current_interpreter())
@@ -72,6 +76,7 @@ class Builder(Interpreter):
 
     @contextmanager
     def active(self) -> Iterator[None]:
+        run_deferred()
         self.finished = False
         try:
             with pushed(self):
@@ -120,6 +125,8 @@ class Builder(Interpreter):
     ) -> list[Traced]:
         if ERRSTATE.get(None) is not self._errstate:
             self._note_errstate()
+        if len(self.graph.instructions) > self.limit:
+            raise OverflowError(f"the graph has more than {self.limit} instructions.")
         values, results = tuple(map(self.value_of, operands)), tuple(map(Value, specs))
         self.graph.instructions.append(
             Instruction(primitive, values, parameters, results, user_site())

@@ -10,6 +10,7 @@ from mpishard.arrays.core.deferring import Deferred
 from mpishard.executor import ranks
 from mpishard.graph.trace.builder import tracing
 from mpishard.graph.trace.trees import flatten, mapped, unflatten
+from mpishard.layout.mesh import Mesh
 from mpishard.ops.core import bind, primitive
 from mpishard.ops.core.primitive import no_result
 
@@ -37,12 +38,12 @@ def callback(f: Callable[..., Any], *values: Any) -> None:
     _when_run(lambda *given: f(*mapped(_whole, given)), *values)
 
 
-def print(*values: object, **options: Any) -> None:
-    """Print on rank 0 alone. Every rank calls it, so its arguments may communicate.
+def print(*values: object, mesh: Mesh | None = None, **options: Any) -> None:
+    """Print on rank 0 alone, or on the first rank of `mesh`.
 
-    Under `jit` it prints each time the program runs. To format an array's value, use `callback`.
+    Every rank calls it, so its arguments may communicate.
     """
-    _when_run(lambda *given: ranks.print(*given, **options), *values)
+    _when_run(lambda *given: ranks.print(*given, mesh=mesh, **options), *values)
 
 
 def _when_run(function: Callable[..., Any], *values: Any) -> None:

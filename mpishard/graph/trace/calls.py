@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,7 @@ def traced(
     keywords: Mapping[str, Any] | None = None,
     *,
     fixed: Collection[int] = (),
+    limit: float = inf,
 ) -> Trace:
     """The graph of a call, as written. The leaves at the positions `fixed` become constants.
 
@@ -52,6 +54,7 @@ def traced(
     leaves, structure = flatten((tuple(arguments), dict(keywords or {})))
     specs = (x._value.spec if type(x) is ShardedArray else x for x in leaves)
     tracer = Tracer(next((x.sharding.mesh for x in specs if type(x) is ArraySpec), None))
+    tracer.limit = limit
     guards, outermost = Guards(), not tracing()
     positions = [n for n, x in enumerate(leaves) if n not in fixed and _varies(x, outermost)]
     given = [_frozen(x) if n in fixed else x for n, x in enumerate(leaves)]

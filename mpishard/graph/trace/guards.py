@@ -28,8 +28,6 @@ class Guards:
     def __init__(self) -> None:
         self._lines: list[tuple[Callable[..., Any] | None, Any]] = []
         self.relied_on: dict[int, Any] = {}
-        self.call: Sequence[Any] | None = None
-        """The leaves of the call that is running, for a function that it calls back."""
 
     def add(self, function: Callable[..., Any] | None, operands: Any) -> Line:
         """Without a function, `operands` is the position of an argument among the leaves."""

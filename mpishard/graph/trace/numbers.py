@@ -79,8 +79,7 @@ class Number(RunTimeNumber):
         if self.is_settled:
             return self._value
         guards, line = self._guards, self._line
-        if guards and line and guards.call is not None and self._traced.tracer.finished:
-            return guards.values(guards.call, line.number)[-1]
+
         self._traced.tracer.check_running()
         if guards is None or line is None:
             raise TypeError(

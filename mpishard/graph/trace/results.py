@@ -10,10 +10,11 @@ import numpy as np
 from mpishard.arrays.core.aliases import Alias, Counter, Memory
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.graph.ir.aliasing import AliasAnalysis
+from mpishard.graph.ir.graph import Value
 from mpishard.graph.trace.builder import Traced
 from mpishard.graph.trace.numbers import Number
 from mpishard.graph.trace.tracer import Tracer
-from mpishard.graph.trace.trees import flatten, refill, unflatten
+from mpishard.graph.trace.trees import flatten, unflatten
 from mpishard.ops.comm.halo import update_halo_p
 from mpishard.ops.comm.movement import item_p
 from mpishard.ops.core import bind
@@ -40,12 +41,14 @@ class Results:
         containers: Sequence[Any],
         given: Sequence[Any],
     ) -> None:
-        self._changes = bool(changes)
+        self.changes_containers = bool(changes)
+        self.plain: set[Value] = set()
+        """The outputs that are handed out as NumPy's arrays or as numbers."""
         self.has_views = False
         self._known: dict[Any, Callable[[Call], Memory]] = {}
         """How to find the memories that outlive a call, by those of the trace and their counters."""
         self.writes: list[tuple[Callable[[Call], Memory | None], bool]] = []
-        tree = (returned, changes) if changes else returned
+        tree = (returned, changes) if changes else returned  # `lower` shows what they take.
         whole = {id(each): number for number, each in enumerate(containers)}
         leaves, self._structure = flatten(tree, whole=whole)
         for number, each in enumerate(given):
@@ -61,6 +64,8 @@ class Results:
                 outputs.append(
                     tracer.value_of(leaf._traced if type(leaf) is Number else leaf._value)
                 )
+                if type(leaf) is Number or leaf._value.is_plain:
+                    self.plain.add(outputs[-1])
             if source < len(self._recipes):
                 continue
             if id(leaf) in whole:
@@ -114,12 +119,7 @@ class Results:
         found = [recipe(call) for recipe in self._recipes]
         if self._is_flat:
             return tuple(found)
-        tree = unflatten(self._structure, [found[source] for source in self._sources])
-        if not self._changes:
-            return tree
-        for number, items in tree[1].items():
-            refill(call.containers[number], items)
-        return tree[0]
+        return unflatten(self._structure, [found[source] for source in self._sources])
 
     def _know(self, memory: Memory, find: Callable[[Call], Any]) -> None:
         self._known.setdefault(memory, find)

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
-from weakref import ref
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import ArrayValue, Plain, Spec, sample, spec_of
+from mpishard.ops.core.primitive import exact
 from mpishard.planner.printing import array_text
 
 _usual_strides = lru_cache(maxsize=1024)(c_strides)
@@ -112,20 +112,15 @@ def key_of(leaf: Any) -> Any:
 
 
 def _fixed_key(leaf: Any) -> Any:
+    """A call with any other object is never traced, so its type will do."""
     kind: Any = type(leaf)
     if kind is Sharding or kind is Mesh:
-        return leaf, getattr(leaf, "mesh", leaf)._place
-    if kind is slice:
+        return exact(leaf) if kind is Sharding else (leaf, leaf._place)
+    if kind is slice or kind is range:
         return kind, _fixed_key(leaf.start), _fixed_key(leaf.stop), _fixed_key(leaf.step)
-    if kind is set:
-        return kind, frozenset(leaf)
-    if kind.__hash__ is object.__hash__ and kind.__weakrefoffset__:
-        return ref(leaf)
-    try:
-        hash(leaf)
-    except TypeError:
-        return object()  # Nothing tells whether it has changed, so the call is traced again.
-    return kind, leaf
+    return (
+        exact(leaf) if kind is bool or is_number(leaf) or isinstance(leaf, str | np.dtype) else kind
+    )
 
 
 def sharing(arrays: Sequence[Any]) -> tuple[int, ...]:

@@ -110,12 +110,19 @@ def _gathered(x: ArraySpec, *, root: int | None) -> ArraySpec:
     scope="service",
 )
 def gather_p(result: ArraySpec, x: Block, *, root: int | None) -> Array | None:
+    # Ranks that exchange no elements must have this same array too.
+    if x.place.communicator.compares and (root is not None or is_replicated(x.spec)):
+        x.place.communicator.agree(lambda: None)
     whole = _reshard(result, None, (x,))
     return to_host(whole.padded) if root in (None, x.place.rank) else None
 
 
 def _everywhere(x: ArraySpec) -> ArraySpec:
     return x if is_replicated(x) else _gathered(x, root=None)
+
+
+def _to_everywhere(x: ArraySpec) -> Any:
+    return () if is_replicated(x) else moves(x, _everywhere(x))
 
 
 def _staged_item(bind: Callable[..., Any], x: ArrayValue) -> Any:
@@ -126,7 +133,14 @@ def _staged_item(bind: Callable[..., Any], x: ArrayValue) -> Any:
 
 
 @primitive(
-    "item", _everywhere, writes=(), aliases=(), alone=True, staged=_staged_item, scope="service"
+    "item",
+    _everywhere,
+    _to_everywhere,
+    writes=(),
+    aliases=(),
+    alone=True,
+    staged=_staged_item,
+    scope="service",
 )
 def item_p(result: ArraySpec, x: Block) -> Any:
     """The NumPy scalar in a 0-d array, on every rank."""
@@ -148,7 +162,7 @@ def _staged_number(bind: Callable[..., Any], x: ArrayValue) -> Any:
 @primitive(
     "python_number",
     lambda x: spec_of(np.zeros((), x.dtype).item()),
-    lambda x: moves(x, _everywhere(x)),
+    _to_everywhere,
     writes=(),
     aliases=(),
     alone=True,

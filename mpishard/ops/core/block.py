@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 from weakref import ref
 
 from mpishard.errors import ShardingError
 from mpishard.executor.context import Place, place_of
-from mpishard.executor.memory.buffers import Array
+from mpishard.executor.deferral import run_deferred
+from mpishard.executor.memory.buffers import Array, to_host
+from mpishard.executor.memory.loans import lend
 from mpishard.executor.runner import Exchange, Task
 from mpishard.layout.blocks import Layout
 from mpishard.layout.reductions import identity
@@ -39,13 +42,14 @@ class Frame:
             place.communicator.prepare((spec, place), frame := Frame(spec, place))
         return frame
 
-    def wrap(self, elements: Array, viewed: Block | None = None) -> Block:
+    def wrap(self, elements: Any, viewed: Block | None = None) -> Block:
         """The block of an array without a halo, in the least time."""
         block: Block = _new(Block)
         block.frame, block.spec, block.layout = self, self.spec, self.layout
         block.place, block.local, block.padded = self.place, elements, elements
-        block.owner, block.writable = viewed and (viewed.owner or viewed), True
-        block.borrowed = block.memory = block.exchange = block._tasks = None
+        block.owner = viewed and (viewed.owner or viewed)
+        block.writable, block.fingerprint = True, 0
+        block.borrowed = block.memory = block.exchange = block._tasks = block.loans = None
         return block
 
     def new(self) -> Block:
@@ -84,8 +88,9 @@ class Block(ArrayValue):
 
     __slots__ = (
         *("__weakref__", "_tasks", "borrowed", "exchange", "frame", "layout", "local", "memory"),
-        *("owner", "padded", "place", "spec", "writable"),
+        *("fingerprint", "loans", "origin", "owner", "padded", "place", "spec", "writable"),
     )
+    contents = ("local", "padded", "fingerprint")
     layout: Layout
     place: Place
     local: Array
@@ -96,7 +101,9 @@ class Block(ArrayValue):
         self.spec, self.layout, self.place = spec, frame.layout, frame.place
         self.padded = frame.allocate() if padded is None else padded
         self.local = self.padded[frame.interior]
-        self.owner = self.borrowed = self.memory = None
+        self.owner = self.borrowed = self.memory = self.loans = None
+        self.fingerprint = 0
+
         self.writable = writable
         """Whether every rank's block is, so that all ranks refuse a write alike."""
         self.exchange: Exchange | None = None
@@ -106,6 +113,25 @@ class Block(ArrayValue):
         box = ", ".join(f"{each.start}:{each.stop}" for each in self.frame.box)
         holds = f"[{box}], {size_text(self.local.nbytes)}" if self.local.size else "nothing"
         return f"rank {self.place.rank} holds {holds} on {self.place.device}"
+
+    @classmethod
+    def unfilled(cls, spec: ArraySpec) -> Callable[[Any], Any]:
+        return partial(Frame.of(spec).wrap, None)
+
+    def take_over(self, other: Block) -> None:
+        self.local, self.padded, self.fingerprint = other.local, other.padded, other.fingerprint
+
+    def replica(self) -> Array:
+        run_deferred()
+        return to_host(self.local)
+
+    def lent(self, view: Array) -> Array:
+        run_deferred()
+        root = self.owner or self
+        root.compute()
+        view, loan = lend(view)
+        root.loans = [loan, *(each for each in root.loans or () if each() is not None)]
+        return view
 
     def fill_identity(self, axes: tuple[int, ...]) -> None:
         """Leave the value to coordinate 0 along these partial axes, by making other terms neutral."""

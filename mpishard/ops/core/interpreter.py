@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from mpishard.ops.core.block import Block
 from mpishard.ops.core.primitive import Primitive
 
 T = TypeVar("T")
@@ -22,6 +23,10 @@ class Interpreter:
     def compile(self, graph: Any, here: Callable[[Any], T]) -> T:
         """A graph as a function of its inputs. `here` makes one that runs on this rank."""
         return self.parent.compile(graph, here)
+
+    def value_type(self) -> Any:
+        """The kind of `ArrayValue` that computed arrays have."""
+        return self.parent.value_type()
 
     def pick_form(self, by_values: T, static: T) -> T:
         """Of two forms of a function, the first looks at arrays' values and the second does not."""
@@ -48,6 +53,9 @@ class Eager(Interpreter):
 
     def compile(self, graph: Any, here: Callable[[Any], T]) -> T:
         return here(graph)
+
+    def value_type(self) -> Any:
+        return Block
 
     def pick_form(self, by_values: T, static: T) -> T:
         return by_values

@@ -61,6 +61,10 @@ class Plan:
         return (self.result,) if isinstance(self.result, Spec) else tuple(self.result or ())
 
     @property
+    def communicates(self) -> bool:
+        return self.may_raise or bool(self.find_steps())
+
+    @property
     def steps(self) -> list[Step]:
         """Those in which a rank receives something."""
         return [

@@ -12,10 +12,11 @@ import numpy as np
 
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
-from mpishard.layout.splits import Split
+from mpishard.layout.splits import Split, is_replicated
 from mpishard.ops.core.block import Block
+from mpishard.ops.core.fingerprints import Stamped, fingerprint, numbered
 from mpishard.ops.core.operands import WEAK_TYPES, Spec, spec_of
-from mpishard.ops.core.plan import Plan, Routine, Step, as_listed
+from mpishard.ops.core.plan import Plan, Step, as_listed
 from mpishard.ops.core.value import ArrayValue
 
 T = TypeVar("T")
@@ -27,7 +28,7 @@ PRIMITIVES: dict[str, Primitive] = {}
 RECORDS: dict[str, Any] = {"Split": Split}
 """The named tuples that parameters may be, by their names in saved programs."""
 
-_OWN_KEYS = frozenset({NoneType, bool, int, str, tuple, FunctionType, np.ufunc})
+_OWN_KEYS = frozenset({NoneType, bool, int, str, FunctionType, np.ufunc})
 _OWN_KINDS = WEAK_TYPES | {NoneType}
 
 
@@ -84,6 +85,8 @@ class Primitive:
         self.scope = self.scope or ("service" if self.effects else "program")
         # The others' parameters may be any objects, which a cache would keep alive.
         self._memoised = not (self.effects or self.opaque)
+        self.own_keys = _OWN_KEYS | {tuple} if self.view is True else _OWN_KEYS
+        """The types of parameters that need no `exact`. A view's tuples hold only indices."""
 
     def plan(self, *specs: Spec, **parameters: Any) -> Plan:
         """Kept with the ranks of the sharded operands. Without one there is little to work out."""
@@ -98,37 +101,83 @@ class Primitive:
             place.communicator.prepare(key, plan := self.planner(*specs, **parameters))
         return plan
 
-    def routine(self, operands: Sequence[Any], parameters: Parameters) -> Routine:
+    def routine(self, operands: Sequence[Any], parameters: Parameters) -> Any:
         """This rank's, for all operands of these kinds."""
+        return self._prepared(operands, parameters)[0].routine
+
+    def _prepared(self, operands: Sequence[Any], parameters: Parameters) -> tuple[Plan, list[Spec]]:
         for each in operands:
-            if isinstance(each, ArrayValue) and type(each) is not Block:
+            if isinstance(each, ArrayValue) and type(each) is not Block and not each.compute():
                 raise each.refusal("this call")
         plan = self.plan(*(specs := list(map(spec_of, operands))), **parameters)
         plan.routine = plan.routine or plan.prepare(_place_among(specs))
-        return plan.routine
+        return plan, specs
 
     def run(self, operands: tuple[Any, ...], parameters: Parameters) -> Any:
         """Every eager call comes here, so it finds the routine by a key that is quick to make."""
         key: list[Any] = [self]
-        frame = routine = None
+        cache = call = None
+        marks: tuple[Any, ...] = ()
         try:
             for each in operands:
                 kind = type(each)
                 if kind is Block:
                     key.append(frame := each.frame)
+                    cache = frame.prepared
+                    mark = each.fingerprint
+                    marks += (mark if each.owner is None else (mark, each.owner.fingerprint),)
                 else:
                     key.append(kind if kind in _OWN_KINDS else (each.shape, each.dtype))
-            if frame is not None:
+                    marks += () if self.own_operands else (fingerprint(each),)
+            if cache is None and isinstance(made := parameters.get("spec"), ArraySpec):
+                cache = None if self.own_operands else _place_among([made]).communicator.prepared
+            if cache is not None:
                 for item in parameters.items():
-                    key.append(item if type(item[1]) in _OWN_KEYS else (item[0], exact(item[1])))
-                routine = frame.prepared.get(tuple(key))
+                    key.append(
+                        item if type(item[1]) in self.own_keys else (item[0], exact(item[1]))
+                    )
+                call = cache.get(tuple(key))
         except (AttributeError, TypeError):  # Another interpreter's value, or a key without a hash.
-            frame = None
-        if routine is None:
-            routine = self.routine(operands, parameters)
-            if frame and self._memoised:
-                frame.place.communicator.prepare(tuple(key), routine)
-        return routine(operands)
+            if any(isinstance(each, ArrayValue) and each.compute() for each in operands):
+                return self.run(operands, parameters)
+            cache = None
+        if call is None:
+            call = self._stamped(operands, parameters)
+            if cache is not None and self._memoised and call.place:
+                call.place.communicator.prepare(tuple(key), call)
+        if call.is_simple:
+            found = call.routine(operands)
+            found.fingerprint = hash((call.identity, marks))
+            return found
+        identity = numbered(call.place, call.identity) if call.is_new else call.identity
+        return call(operands, hash((identity, marks)))
+
+    def identity(self, specs: Sequence[Spec], parameters: Parameters) -> int:
+        """The part of a call's fingerprint that its operands' values have no say in."""
+        described = [each for each in specs if isinstance(each, ArraySpec) or not self.own_operands]
+        # The parameters of a call with effects may differ, as the time in a file's attributes does.
+        named = parameters.get("spec") if self.effects else [*parameters.values()]
+        return fingerprint((self.name, described, named))
+
+    def written(self, operands: Sequence[Any], parameters: Parameters) -> list[int]:
+        return [n for n in applied(self.writes, parameters) if n < len(operands)]
+
+    def _stamped(self, operands: tuple[Any, ...], parameters: Parameters) -> Stamped:
+        plan, specs = self._prepared(operands, parameters)
+        made, given = parameters.get("spec"), _place_among(specs)
+        place = given or _place_among([made])
+        assert plan.routine
+        if place is None and not any(isinstance(each, ArraySpec) for each in plan.results):
+            return Stamped(plan.routine, 0, None, (), False)
+        identity, written = self.identity(specs, parameters), self.written(operands, parameters)
+        is_new = bool(place) and not given
+        if is_new and self.own_operands and is_replicated(plan.result):
+            identity, is_new = hash((identity, fingerprint(operands[0]))), False
+        communicates = bool(self.effects or self.needs_values or plan.communicates)
+        call = Stamped(plan.routine, identity, place, written, communicates)
+        one_result = isinstance(plan.result, ArraySpec) and not self.staged
+        call.is_new, call.is_simple = is_new, one_result and not (written or communicates or is_new)
+        return call
 
 
 def primitive(
@@ -178,16 +227,20 @@ def applied(trait: Trait[T], parameters: Parameters) -> T:
 def exact(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1 and 1.0, 0.0 and -0.0, a mesh's two devices."""
     kind = type(value)
+    if kind is tuple:
+        return value and (kind, *map(exact, value))
     if kind is Sharding:
         return value._spelling, value._mesh._place
-    if kind is tuple:
-        return tuple(map(exact, value))
+    if kind is int or kind is range or kind is np.ufunc or value is None:
+        return value
     if isinstance(value, ArraySpec):
         return kind, value.shape, value.dtype, exact(value.sharding)
+    if isinstance(value, tuple):
+        return kind, *map(exact, value)
     return kind, repr(value) if isinstance(value, (float, complex, np.generic)) else value
 
 
-def _place_among(specs: Sequence[Spec]) -> Any:
+def _place_among(specs: Sequence[Any]) -> Any:
     for spec in reversed(specs):
         if isinstance(spec, ArraySpec):
             return spec.sharding._mesh._place

@@ -5,6 +5,7 @@ from typing import Any
 
 from mpishard.executor.context import place_of
 from mpishard.executor.memory.buffers import Array
+from mpishard.executor.memory.loans import borrow, for_ever
 from mpishard.layout.box import index_of
 from mpishard.layout.reductions import check_reducible
 from mpishard.layout.spec import ArraySpec
@@ -81,10 +82,14 @@ def from_local_p(
     if local is None or result.sharding.mesh.coords is None:
         block = Block(result, writable=writable)
     elif padded or not result.layout.has_halo:
-        block = Block(result, place_of(result.sharding.mesh).buffers.adopt(local), writable)
+        local, loan = borrow(place_of(result.sharding.mesh).buffers.adopt(local))
+        block = Block(result, local, writable)
+        block.loans = [loan]
     else:
         block = Block(result)
         block.local[...] = block.place.buffers.adopt(local)
     if padded or not result.layout.has_halo:
         block.borrowed = "shared"
+    if not writable:  # A write must fail at its own line.
+        block.loans = [for_ever]
     return block

@@ -129,11 +129,12 @@ def _call(
 ) -> None:
     keywords = dict(options)
     mask = {"where": elements.pop()} if masked else {}
+    takes_out = isinstance(function, np.ufunc) and function.__name__ != "_slice"  # Of strings.
     if function is np.copyto:
         xp.copyto(*outs, *elements, **keywords, **mask)
     elif function is cast:
         xp.copyto(*outs, *elements, casting="unsafe")
-    elif isinstance(function, np.ufunc) and (xp is np or not (masked or len(outs) > 1)):
+    elif takes_out and (xp is np or not (masked or len(outs) > 1)):
         # CuPy's take no where=, and through NumPy only one out=.
         function(*elements, out=tuple(outs), **keywords, **mask)
     else:

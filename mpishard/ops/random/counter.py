@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.executor.context import current
+from mpishard.executor.context import current, place_of
 from mpishard.ops.core import Plain, primitive
 from mpishard.ops.core.primitive import no_result
 
@@ -41,5 +41,6 @@ def seek_p(result: None, key: Any, call: np.uint64, *, counter: Counter, skip: i
 
 @primitive("entropy", lambda: _KEY, writes=(), aliases=(), **_TRAITS)
 def entropy_p(result: Plain) -> Any:
-    """An unpredictable key, the same on all ranks."""
-    return np.frombuffer(current().world.on_first_rank(lambda: secrets.token_bytes(16)), np.uint64)
+    """An unpredictable key, the same on all ranks of the default mesh's communicator."""
+    ranks = place_of(current().default_mesh).communicator
+    return np.frombuffer(ranks.on_first_rank(lambda: secrets.token_bytes(16)), np.uint64)

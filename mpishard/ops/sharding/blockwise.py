@@ -8,6 +8,7 @@ from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
+from mpishard.errors import ShardingError
 from mpishard.executor.algorithms.choice import algorithm_for
 from mpishard.executor.context import place_of
 from mpishard.executor.memory.buffers import Array, Buffers
@@ -62,6 +63,10 @@ def blockwise(
             divided = replace(
                 partition(name, rule(*specs, **parameters), specs, lead), pending=pending
             )
+            if traits.get("view") is True and viewed is not None and not _stays(divided, viewed):
+                raise ShardingError(
+                    f"{name} gives a view, but its operand would have to move.\nReshard that first."
+                )
             return blockwise_plan(divided, partial(kernel, **parameters), written, viewed)
 
         return Primitive(name, planner, writes=writes, aliases=aliases, kernel=kernel, **traits)
@@ -86,13 +91,20 @@ def blockwise_plan(
     )
 
 
+def _stays(divided: Partition, number: int) -> bool:
+    spec: Any = divided.operands[number]
+    return divided.wanted(number).layout.same_as(spec.layout.without_halo())
+
+
 def _way_back(divided: Partition, written: int) -> Plan | None:
     """For an operand that has to move to be written, since the rule wants a split label whole."""
     spec: Any = divided.operands[written]
     check_complete(spec)
-    if (there := divided.wanted(written)).layout.same_as(spec.layout.without_halo()):
+    if _stays(divided, written):
         return None
-    return reshard_p.planner(there, spec, sharding=spec.sharding, max_scratch=None)
+    return reshard_p.planner(
+        divided.wanted(written), spec, sharding=spec.sharding, max_scratch=None
+    )
 
 
 class _Routine:

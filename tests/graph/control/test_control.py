@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, scattered
+from support.graphs import Counted
 
 import mpishard as ms
 
@@ -158,16 +159,11 @@ def test_control_flow_means_what_it_means_in_python(program):
 
 
 def test_a_loop_is_traced_once_whatever_its_trip_count():
-    traced = []
-
-    def body(i, u):
-        traced.append(i)
-        return u + i
-
-    run = ms.jit(lambda x, n: ms.fori_loop(0, n, body, x))
+    run = Counted(lambda x, n: ms.fori_loop(0, n, lambda i, u: u + i, x))
     for n in (2, 20):
         assert_matches(run(ms.shard(A), n), A + sum(range(n)))
-    assert len(traced) == 1
+    assert run.runs == 1
+    assert "fori_loop" in str(run.lower(ms.shard(A), 20))
 
 
 def test_a_program_does_not_grow_with_its_loop_and_can_be_saved():
@@ -195,7 +191,7 @@ def test_a_program_does_not_grow_with_its_loop_and_can_be_saved():
 )
 def test_what_cannot_be_compiled_is_refused_with_the_users_line(program, message):
     with pytest.raises(TypeError, match=f"(?s)test_control.py.*{message}"):
-        ms.jit(program)(ms.shard(A))
+        ms.jit(program).lower(ms.shard(A))
 
 
 @pytest.mark.spmd(2, algorithms=[""])

@@ -84,8 +84,9 @@ def test_large_sums_are_scaled_as_terms_unless_that_could_overflow():
 @on(3)
 def test_a_sum_and_a_reshard_are_one_reduce_scatter():
     x = ms.asarray(A)
+    split = ms.Sharding(x.mesh, *x.mesh.names)
     with ms.profile() as profile:
-        found = ms.jit(lambda x: x.sum(0).reshard(x.sharding._replace(axes=x.mesh.names)))(x)
+        found = ms.jit(lambda x: x.sum(0).reshard(split))(x)
     assert [event.op for event in profile.events] == ["reduce_scatter"]
     assert_matches(found, A.sum(0))
 

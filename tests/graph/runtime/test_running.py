@@ -111,4 +111,6 @@ def test_errstate_inside_the_function():
     x = ms.arange(4.0)
     np.testing.assert_array_equal(ms.jit(inverse)(x, "ignore").gather(), [np.inf, 1, 1 / 2, 1 / 3])
     with pytest.raises(TypeError, match="around the call"):
+        ms.jit(inverse).lower(x, "raise")
+    with pytest.raises(FloatingPointError):
         ms.jit(inverse)(x, "raise")

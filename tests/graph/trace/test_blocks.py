@@ -36,15 +36,16 @@ def test_shard_map_gets_blocks_and_run_time_values():
         found = program(ms.shard(A), k, np.arange(3) * k)
         assert_matches(found, np.roll(A * k, 1, 0) + A.sum() + 2 * k + 1 + A)
     assert kinds == [(np.ndarray, int, np.float64, np.ndarray, int)] * 2
-    assert len(traces) == 1
+    assert traces == [2, 3]
 
 
-def test_shard_map_must_give_what_jit_assumed():
+def test_shard_map_may_give_any_shape_which_lower_is_told():
     split, x = rows(), ms.shard(A)
     for f in (lambda block: block[:, :2], lambda block: block > 9):
-        with pytest.raises(ms.ShardingError, match="out_shapes"):
-            ms.jit(ms.shard_map(f, split, split))(x)
+        assert_matches(ms.jit(ms.shard_map(f, split, split))(x), f(A))
         spec = ArraySpec(f(A).shape, f(A).dtype, split)
+        lowered = ms.jit(ms.shard_map(f, split, split, out_shapes=spec)).lower(x)
+        assert lowered._source.graph.outputs[0].spec == spec
         assert_matches(ms.jit(ms.shard_map(f, split, split, out_shapes=spec))(x), f(A))
     uneven = ms.shard(A, rows(cuts={0: [0, 0, 6, 7]}))
     assert_matches(ms.jit(lambda x: ms.shard_map(abs, None, split)(x) + 1)(uneven), A + 1)

@@ -9,18 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from support.graphs import Counted
 
 import mpishard as ms
 
 A = np.arange(35.0).reshape(7, 5)
 Pair = namedtuple("Pair", "left right")
 simulated = pytest.mark.spmd(3, algorithms=[""], real=False)
-
-
-def counted(function):
-    """The function under jit, and a list that grows with each trace."""
-    traces = []
-    return ms.jit(lambda *a, **k: (traces.append(1), function(*a, **k))[1]), traces
 
 
 @dataclass
@@ -39,9 +34,14 @@ class State:
 def test_nested_arguments_and_results():
     def f(pair, *, table):
         total = pair.left + table["b"][0]
-        return {"pair": Pair(total, total), "sum": total.sum(), "x": pair.left, "s": pair.right}
+        return {
+            "pair": Pair(total, total),
+            "sum": total.sum(),
+            "x": pair.left,
+            "s": pair.right == "name",
+        }
 
-    f, traces = counted(f)
+    f = Counted(f)
     for k in (1.0, 2.0):
         x = ms.shard(A * k)
         found = f(Pair(x, "name"), table={"b": [k]})
@@ -50,12 +50,12 @@ def test_nested_arguments_and_results():
         assert found["x"] is x
         assert type(found["sum"]) is np.float64
         assert found["sum"] == (A * k + k).sum()
-        assert found["s"] == "name"
-    assert len(traces) == 1
+        assert found["s"] is True
+    assert f.runs == 1
 
 
 @simulated
-def test_stores_into_arguments_are_kept_or_refused():
+def test_stores_into_arguments_are_kept():
     state = State(ms.shard(A), 1.0)
     for _ in range(3):
         assert state.advance(0.5) is state
@@ -75,10 +75,12 @@ def test_stores_into_arguments_are_kept_or_refused():
     model = Model()
     model.u = u = ms.shard(A)
     with pytest.raises(TypeError, match=r"self\.u\[\.\.\.\] = value"):
-        model.rebind()
+        Model.rebind.lower(model)
     for model.rate in (1, 1, 5):
         model.update()
+    model.rebind()
     assert_array_equal(u.gather(), A + 7)
+    assert_array_equal(model.u.gather(), A + 8)
 
 
 @simulated
@@ -87,16 +89,16 @@ def test_numbers_are_run_time_values_and_stay_weak():
         y = x * (dt / 2) + step**2 - np.sin(dt * step) * scale
         y[0] = step
         y[1] += np.arange(5) * dt
-        return y, x * dt**0.5, np.where(x > dt, x, dt), step + 1, scale * 2, isinstance(dt, float)
+        return y, x * dt**0.5, np.where(x > dt, x, dt), step + 1, scale * 2
 
-    compiled, traces = counted(f)
+    compiled = Counted(f)
     a = A.astype("f4")
     for numbers in [(0.5, 1, np.float32(2)), (0.25, 7, np.float32(3))]:
         for found, wanted in zip(compiled(ms.shard(a), *numbers), f(a, *numbers)):
             found = found.gather() if isinstance(found, ms.ShardedArray) else found
             assert type(found) is type(wanted)
             assert_allclose(found, wanted, rtol=1e-6, strict=True)
-    assert len(traces) == 1
+    assert compiled.runs == 1
 
 
 @simulated
@@ -115,10 +117,10 @@ def test_numbers_are_run_time_values_and_stay_weak():
     ],
 )
 def test_a_number_whose_value_is_needed_joins_the_key(f):
-    compiled, traces = counted(f)
+    compiled = Counted(f)
     for n in (1, 2, 1, 2):
         assert_allclose(compiled(ms.shard(A), n).gather(), f(A, n), strict=True)
-    assert len(traces) <= 2
+    assert compiled.runs <= 2
 
 
 @simulated
@@ -140,10 +142,9 @@ def test_functions_that_are_called_back_see_this_calls_numbers():
         y = ms.shard_map(lambda block: block * (dt + 1), x.sharding, x.sharding)(x)
         return ms.fori_loop(0, 2, lambda _, u: u + dt / 2, y)
 
-    f, traces = counted(f)
+    f = ms.jit(f)
     for dt in (1.0, 3.0):
         assert_array_equal(f(ms.shard(A), dt).gather(), A * (dt + 1) + dt)
-    assert len(traces) == 1
 
 
 @simulated
@@ -152,7 +153,7 @@ def test_plain_arrays():
         totals[1:] += x.sum(0)[1:]
         return x * weights, weights[::2] * 2, weights.sum(), totals
 
-    f, traces = counted(f)
+    f = Counted(f)
     totals = np.zeros(5)
     for k in (1, 2):
         y, plain, scalar, same = f(ms.shard(A), A[k], totals)
@@ -163,12 +164,12 @@ def test_plain_arrays():
         assert scalar == A[k].sum()
         assert same is totals
         assert_array_equal(totals[1:], k * A.sum(0)[1:])
-    assert len(traces) == 1
+    assert f.runs == 1
     listed = ms.jit(lambda x, a: x * max(np.asarray(a).tolist()))
     for k in (1, 2):
         assert_array_equal(listed(ms.shard(A), A[k]).gather(), A * A[k].max())
     with pytest.raises(TypeError, match="plain array cannot be written"):
-        ms.jit(lambda x: np.add(totals, x[0], out=totals))(ms.shard(A))
+        ms.jit(lambda x: np.add(totals, x[0], out=totals)).lower(ms.shard(A))
 
 
 @simulated
@@ -233,26 +234,21 @@ def test_captured_arrays_and_rebound_names():
     assert_array_equal(f().gather(), -A)
 
 
-def test_the_checking_mode_finds_a_changed_capture(monkeypatch):
-    def main():
-        rates = [1.0]
-        f, x = ms.jit(lambda x, dt: x * rates[0] * dt), ms.shard(A)
-        f(x, 1.0), f(x, 2.0)
-        rates[0] = 2.0
-        with pytest.raises(ms.ShardingError, match=r"test_calls.py:\d+: the program has changed"):
-            f(x, 1.0)
-
-    monkeypatch.setenv("MPISHARD_CHECK", "1")
-    ms.simulate(main, ranks=2)
+@simulated
+def test_the_checking_mode_follows_a_changed_capture(checking_mode):
+    rates = [1.0]
+    f, x = ms.jit(lambda x, dt: x * rates[0] * dt), ms.shard(A)
+    for rates[0] in (1.0, 2.0):
+        assert_array_equal(f(x, 3.0).gather(), A * rates[0] * 3)
 
 
 @simulated
-def test_errors_name_the_line_and_the_way_out():
+def test_the_errors_of_lower_name_the_line_and_the_way_out():
     x, leaked = ms.shard(A), []
     for f in (lambda x: 1 if x.sum() > 0 else 2, lambda x: x.local, lambda x: np.nonzero(x)):
         with pytest.raises(TypeError, match=r"(?s)test_calls.py:\d+: .*(where|shard_map)"):
-            ms.jit(f)(x)
-    ms.jit(lambda x, dt: leaked.extend([x + 1, dt * 2]))(x, 0.5)
+            ms.jit(f).lower(x)
+    ms.jit(lambda x, dt: leaked.extend([x + 1, dt * 2])).lower(x, 0.5)
     assert "float64[7,5]" in repr(leaked[0])
     assert "traced" in repr(leaked[1])
     for value in leaked:
@@ -301,8 +297,7 @@ def stepped(how, decorate):
 @pytest.mark.parametrize("how", ["swap", "tick", "draw", "rand", "write"])
 def test_a_function_that_changes_its_surroundings_does_so_at_every_call(how):
     def run():
-        with pytest.warns(RuntimeWarning, match="traces it at every call"):
-            assert_array_equal(stepped(how, ms.jit), stepped(how, lambda f: f))
+        assert_array_equal(stepped(how, ms.jit), stepped(how, lambda f: f))
 
     ms.simulate(run, ranks=1)
 

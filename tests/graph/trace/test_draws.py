@@ -63,4 +63,4 @@ def test_a_generator_without_a_seed_gets_a_new_one_at_each_call():
 def test_the_state_is_not_known_while_tracing():
     rng = ms.random.default_rng(0)
     with pytest.raises(TypeError, match="under jit"):
-        ms.jit(lambda: rng.spawn(1))()
+        ms.jit(lambda: rng.spawn(1)).lower()

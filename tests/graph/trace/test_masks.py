@@ -100,9 +100,11 @@ def changed_mask(u):
         (changed_mask, ValueError, "same mask"),
     ],
 )
-def test_other_uses_raise(ranks, function, error, words):
+def test_other_uses_are_refused_by_lower_and_recorded_by_jit(ranks, function, error, words):
+    x = scattered(np.random.default_rng(ranks), U)
     with pytest.raises(error, match=words):
-        ms.jit(function)(scattered(np.random.default_rng(ranks), U))
+        ms.Program.from_json(ms.jit(function).lower(x).to_json())(x)
+    check(np.random.default_rng(ranks), lambda u: ms.jit(function)(u), U)
 
 
 def test_a_write_to_a_plain_array_is_never_lost():
@@ -112,4 +114,4 @@ def test_a_write_to_a_plain_array_is_never_lost():
 
     for function in (accumulate, lambda x: ms.from_local(V, ms.Sharding(x.mesh))):
         with pytest.raises(TypeError, match=r"test_masks.py:\d+.*under jit"):
-            ms.jit(function)(ms.shard(U))
+            ms.jit(function).lower(ms.shard(U))

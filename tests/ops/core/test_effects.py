@@ -15,6 +15,7 @@ from support.differential import assert_matches
 import mpishard as ms
 from mpishard import lax
 from mpishard.arrays.numpy import searching
+from mpishard.graph.runtime.cache import CachedFunction
 from mpishard.ops.core import bind
 from mpishard.ops.core.primitive import PRIMITIVES
 from mpishard.ops.loops.fused import fused_p
@@ -155,7 +156,7 @@ def test_the_profile_shows_what_lower_lists(function, monkeypatch):
     compiled = ms.jit(function)
     listed = [step.op for step in compiled.lower(x).collectives]
     with ms.profile() as profile:
-        compiled(x)
+        CachedFunction(function)(x)  # The traced program, also where jit would record.
     assert [event.op for event in profile.events] == listed
 
 

@@ -182,7 +182,7 @@ def test_what_cannot_be_restored_is_refused_on_every_rank(folder):
         ms.Checkpoints(folder, keep=0)
     for call in checkpoints.restore, checkpoints.requested, lambda: checkpoints.save(1, 0):
         with pytest.raises(TypeError, match="Checkpoints cannot be used under jit"):
-            ms.jit(lambda x: call())(ms.zeros(2))
+            ms.jit(lambda x: call()).lower(ms.zeros(2))
     with pytest.raises(NotADirectoryError, match="Name a folder"):
         ms.Checkpoints(__file__).restore()
     assert list(folder.iterdir()) == []

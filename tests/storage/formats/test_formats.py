@@ -263,5 +263,5 @@ def test_under_jit(folder):
     assert_holds(ms.load(path), 4 * A)
     assert ms.file_info(path)["u"].attrs == {"step": 2}
     ms.save(path, A.T, name="u")
-    with pytest.raises(ValueError, match=r"gives float64\[9,7\] now"):
-        double(2)
+    double(2)  # The file has another shape now.
+    assert_holds(ms.load(path), 2 * A.T[::-1])

@@ -1,0 +1,1 @@
+"""The recorder, which writes calls down and runs them when a value is needed."""
