@@ -26,7 +26,7 @@ def lend(array: Array) -> tuple[Array, Loan]:
     """A view for the user. On a GPU nothing tells when it is gone."""
     if type(array) is not np.ndarray:
         return array.view(), for_ever
-    link = array.view(_Link)
+    link = array.view().view(_Link)  # The array may itself be a view of a link.
     link.hook = deferred.get()
     return link.view().view(np.ndarray), ref(link)
 
