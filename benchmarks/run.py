@@ -28,7 +28,7 @@ def table_of(cases, scale):
         "at most",
         "Numba by hand",
         "floor",
-        "ns/cell",
+        "ns/element",
         "extra memory",
     ):
         table.add_column(heading, justify="left" if heading == "work" else "right")

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep, contextlib.__file__
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OURS, _BENCHMARKS = (_PACKAGE, contextlib.__file__), f"{_PACKAGE}bench{os.sep}"
 _REPLAYS: list[CodeType] = []
 
 
@@ -52,4 +53,6 @@ def called_function() -> str:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_OURS)
+    """The benchmarks are programs like a user's."""
+    name = frame.f_code.co_filename
+    return name.startswith(_OURS) and not name.startswith(_BENCHMARKS)

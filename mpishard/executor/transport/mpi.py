@@ -45,7 +45,7 @@ _NOTHING = np.empty(0, np.uint8)
 
 
 _HEAD_BYTES = 1024
-_QUICK_POLLS = range(16)
+_QUICK_POLLS, _NO_REQUEST = range(200), MPI.REQUEST_NULL
 _TAG_LIMIT = WORLD.Get_attr(MPI.TAG_UB) or 0
 _FIRST_TAG, _TAGS = (1 << 15, _TAG_LIMIT - (1 << 15)) if _TAG_LIMIT >> 17 else (0, STEP_TAGS)
 _all_done = MPI.Request.Testall
@@ -105,11 +105,13 @@ class MPITransport:
 
     def sendrecv(self, data: Any, receiver: int, into: Any, sender: int, tag: int, /) -> None:
         """Spelled out, since it is all that a small step does."""
-        comm, channel, tag = self._comm, self._channel, self._stamped(tag)
-        received = sent = MPI.REQUEST_NULL
+        comm, channel = self._comm, self._channel
+        if tag < STEP_TAGS:
+            tag = _FIRST_TAG + hash((tag, channel.stamp, channel.epoch)) % _TAGS
+        received = sent = _NO_REQUEST
         try:
-            received = comm.Irecv(into, sender, tag)
             sent = comm.Isend(data, receiver, tag)
+            received = comm.Irecv(into, sender, tag)
             for _ in _QUICK_POLLS:
                 if received.Test() and sent.Test():
                     return
