@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from tempfile import TemporaryDirectory
 from time import perf_counter
 from timeit import repeat
@@ -43,7 +44,7 @@ def first_call(name, operations):
     """Beyond the time of a later call."""
     x, y = ones(SIDE), 0.7 * ones(SIDE)
     start = perf_counter()
-    step = ms.jit(lambda x, y: STEPS[name](x, y, operations))
+    step = ms.jit(partial(STEPS[name], operations=operations))
     step(x, y)
     middle = perf_counter()
     step(x, y)

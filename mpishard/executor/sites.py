@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
@@ -34,7 +35,8 @@ def user_frame(depth: list[int]) -> FrameType:
     """The first outside this package. `depth` remembers where it lay, which saves the search."""
     try:
         ours = sys._getframe(depth[0])
-        if _is_ours(ours) and (frame := ours.f_back) and not _is_ours(frame):
+        frame = _is_our_file(ours.f_code.co_filename) and ours.f_back
+        if frame and not _is_our_file(frame.f_code.co_filename):
             return frame
     except ValueError:
         pass
@@ -53,6 +55,10 @@ def called_function() -> str:
 
 
 def _is_ours(frame: FrameType) -> bool:
+    return _is_our_file(frame.f_code.co_filename)
+
+
+@lru_cache(maxsize=1024)
+def _is_our_file(name: str) -> bool:
     """The benchmarks are programs like a user's."""
-    name = frame.f_code.co_filename
     return name.startswith(_OURS) and not name.startswith(_BENCHMARKS)

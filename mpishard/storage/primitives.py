@@ -67,8 +67,8 @@ def load_p(
     if selection.shape != result.shape or not same_dtype:
         raise ValueError(
             f"cannot load {paths[0]!r}: it gave {array_text(result.shape, result.dtype)} before, and "
-            f"gives {array_text(selection.shape, selection.dtype)} now.\nLoad a file that changes "
-            "its shape or dtype outside jit, and only once it is written."
+            f"gives {array_text(selection.shape, selection.dtype)} now.\nLoad a file only once it "
+            "is written."
         )
     block = block_for(result, paths[0], entries)
     as_stored = len(paths) == 1 and selection.is_whole and selection.dtype == result.dtype

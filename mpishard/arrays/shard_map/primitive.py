@@ -16,11 +16,9 @@ from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape, index_of, slices_of
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec, checked_dtype
-from mpishard.ops.comm.movement import resharded
 from mpishard.ops.core import Block, Spec, primitive
 from mpishard.ops.core.fingerprints import check_replicas
 from mpishard.ops.core.plan import exchange_if_split
-from mpishard.planner.printing import array_text
 
 Wanted: TypeAlias = tuple[tuple[Sharding, Shape | None, np.dtype[Any] | None], ...]
 Found: TypeAlias = Mapping[int, tuple[Shape, np.dtype[Any]]]
@@ -28,7 +26,7 @@ Found: TypeAlias = Mapping[int, tuple[Shape, np.dtype[Any]]]
 
 
 def _assumed(usual: ArraySpec, *others: Spec, wanted: Wanted, **parameters: Any) -> Any:
-    """What can be said without calling the function. An eager call goes by what that returns."""
+    """What `lower` can say without calling the function. A call goes by what that returns."""
     return tuple(
         ArraySpec(
             usual.shape if shape is None else shape, usual.dtype if dtype is None else dtype, to
@@ -85,20 +83,8 @@ def shard_map_p(
             inner = tuple(range(low, n - high) for n, (low, high) in zip(block.shape, margins))
             result.local[...] = result.place.buffers.adopt(block[index_of(inner)])
         check_replicas(result, f"result {number} of shard_map")
-        results.append(_fitted(result, assumed[number], number) if as_assumed else result)
+        results.append(result)
     return tuple(results)
-
-
-def _fitted(result: Block, assumed: ArraySpec, number: int) -> Block:
-    if result.spec[:2] != assumed[:2]:
-        raise ShardingError(
-            f"result {number} of the function given to shard_map is {array_text(*result.spec[:2])}, "
-            f"but jit assumed {array_text(*assumed[:2])}.\n"
-            "Give out_shapes= its shape, or for another dtype an ms.ArraySpec."
-        )
-    if result.spec != assumed:  # The blocks had other cuts.
-        result = resharded(result, assumed.sharding)
-    return result
 
 
 def _checked(block: Any, number: int) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -35,11 +36,14 @@ class AllTerms(Algorithm):
 
     through_host = True
 
-    def __init__(self, step: Reduce, part: Part, communicator: Communicator, native: bool) -> None:
-        super().__init__(step, Part(receives=part.receives), communicator)
+    def __init__(self, step: Reduce, communicator: Communicator, native: bool) -> None:
+        super().__init__(
+            step, Part(), communicator
+        )  # Listing the messages would take longer than all else.
         self._step, self._native = step, native
         self._members = communicator.members(step.source.mesh, step.source.partial) or []
         self._shape = step.target.padded_shape(communicator.rank)
+        self.bytes_received = len(self._members[1:]) * prod(self._shape) * step.dtype.itemsize
 
     def rounds(self) -> Iterator[Round]:
         return iter(())

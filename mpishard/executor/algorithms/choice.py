@@ -20,9 +20,10 @@ _SMALL_PIECE = 16 << 10
 
 def algorithm_for(step: Step, communicator: Communicator, device: str) -> Algorithm:
     """This rank's part in a step."""
-    part, native = _part(step, communicator), _runs_natively(step, communicator, device)
+    native = _runs_natively(step, communicator, device)
     if isinstance(step, Reduce) and step.scratch_bytes:
-        return _reduction(step, part, communicator, device, native)
+        return _reduction(step, communicator, device, native)
+    part = _part(step, communicator)
     if native:
         return (GroupCall if step.collective else Sendrecv)(step, part, communicator)
     return Pipelined(step, part, communicator, on_host=device == "cpu")
@@ -47,17 +48,16 @@ def posted_for(step: Step, communicator: Communicator, device: str) -> Posted:
 def all_terms_for(step: Reduce, communicator: Communicator, device: str) -> AllTerms:
     # Its own way posts a message for each member at once, which suits only small groups.
     native = _runs_natively(step, communicator, device) or step.term_count > _LARGE_GROUP
-    return AllTerms(step, _part(step, communicator), communicator, native)
+    return AllTerms(step, communicator, native)
 
 
-def _reduction(
-    step: Reduce, part: Part, communicator: Communicator, device: str, native: bool
-) -> Algorithm:
+def _reduction(step: Reduce, communicator: Communicator, device: str, native: bool) -> Algorithm:
     by_mpi = native and step.collective is not None and mpi_operand(step) is not None
     if by_mpi and step.keeps_blocks and step.dtype.kind in "biu":
-        return ReduceCall(step, part, communicator, entire=True)
+        return ReduceCall(step, _part(step, communicator), communicator, entire=True)
     if step.undivided:
         return all_terms_for(step, communicator, device)
+    part = _part(step, communicator)
     first = (
         ReduceCall(step, part, communicator, entire=False)
         if by_mpi

@@ -1,4 +1,4 @@
-"""Loops and branches. Outside `jit` they are Python's; inside, each is one instruction."""
+"""Loops and branches. In a traced function each is one instruction; anywhere else they are Python's."""
 
 from __future__ import annotations
 
@@ -23,9 +23,10 @@ T = TypeVar("T")
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, T], T], init_val: T) -> T:
     """`for i in range(lower, upper): state = body_fun(i, state)`, from `init_val` to the last state.
 
-    Under `jit` the body is compiled once, and the bounds may be run-time values. The state may be
-    nested, and keeps its shapes, dtypes and shardings; a Python number in it may become an array's
-    scalar. A body that needs the value of `i`, as `x[i]` does, is unrolled if the bounds are known.
+    In a pure function under `jit` the body is compiled once, and the bounds may be run-time
+    values. The state may be nested, and keeps its shapes, dtypes and shardings; a Python number in
+    it may become an array's scalar.
+    A body that needs the value of `i`, as `x[i]` does, is unrolled if the bounds are known.
     """
     if tracer := tracing():
         for bound in (lower, upper):

@@ -30,11 +30,7 @@ def callback_p(result: None, *operands: Any, function: Callable[..., Any]) -> No
 
 
 def callback(f: Callable[..., Any], *values: Any) -> None:
-    """Calls `f(*values)` on every rank, with each sharded array among them gathered into NumPy's.
-
-    Under `jit` that happens each time the program runs, in the order written, and is never dropped.
-    Pass `f` all the arrays that it reads: the program does not know of any that it finds for itself.
-    """
+    """Calls `f(*values)` on every rank, with the sharded arrays among them gathered into NumPy's."""
     _when_run(lambda *given: f(*mapped(_whole, given)), *values)
 
 
