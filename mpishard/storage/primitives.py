@@ -11,6 +11,7 @@ from mpishard.arrays.core.creation import place_for
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.consensus.agreement import check_equal
 from mpishard.executor.protocols.atomic import replacing
+from mpishard.executor.protocols.locks import locked
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import Block, primitive
 from mpishard.ops.core.primitive import no_result
@@ -97,11 +98,13 @@ def save_p(
     entry = Entry(x.spec.shape, x.spec.dtype, dims, dict(attrs))
     target = Target(path, name, entry, append)
     try:
-        if communicator.on_first_rank(lambda: checked_format(target)) == "npy":
-            with replacing(path, communicator) as draft:
-                raw.write_block(draft, npy.header_bytes(entry.shape, entry.dtype), x)
-        else:
-            write_slabs(x, communicator.on_first_rank(lambda: target))
+        kind = communicator.on_first_rank(lambda: checked_format(target))
+        with locked(path, communicator):
+            if kind == "npy":
+                with replacing(path, communicator) as draft:
+                    raw.write_block(draft, npy.header_bytes(entry.shape, entry.dtype), x)
+            else:
+                write_slabs(x, communicator.on_first_rank(lambda: target))
     except OSError:
         with reported("save", path):  # The system names the draft, or nothing.
             raise

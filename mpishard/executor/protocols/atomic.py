@@ -6,27 +6,36 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
-from zlib import crc32
+from urllib.parse import quote
 
 from mpishard.executor.communicator import Communicator
+from mpishard.executor.protocols.locks import is_held, locked, pauses
+from mpishard.executor.protocols.remains import (
+    discard,
+    hidden,
+    lock_of,
+    put_back,
+    set_aside,
+    sweep,
+)
+from mpishard.executor.protocols.remains import draft_name as draft_name
 
-_HOST = f"{crc32(os.fsencode(os.uname().nodename)):08x}"
-_ABANDONED_AFTER_SECONDS = 24 * 3600  # For another host's draft, whose writer cannot be asked.
+_COMMIT_SECONDS = 2  # Far more than lies between two renames.
 
 
 @contextmanager
 def replacing(path: str, communicator: Communicator) -> Iterator[str]:
     """An empty draft beside `path`, for all ranks to write and sync, which then takes its place."""
-    final, draft = communicator.on_first_rank(lambda: _begin(path))
-    try:
-        yield str(draft)
-        communicator.on_first_rank(lambda: _commit(draft, final))
-    except BaseException:
-        # Every rank tries, so that none goes on while the draft is still there.
-        with suppress(OSError):
-            draft.unlink()
-        raise
+    with locked(path, communicator):  # Which also tells other jobs that the draft is in use.
+        final, draft = communicator.on_first_rank(lambda: _begin(path))
+        try:
+            yield str(draft)
+            communicator.on_first_rank(lambda: _commit(draft, final))
+        except BaseException:
+            # Every rank tries, so that none goes on while the draft is still there.
+            with suppress(OSError):
+                draft.unlink()
+            raise
 
 
 @contextmanager
@@ -35,30 +44,40 @@ def replacing_folder(path: str, communicator: Communicator, member: str = "") ->
 
     That takes two renames. If the job is killed between them, `recover` puts the old folder back.
     """
-    root, draft = communicator.on_first_rank(lambda: _begin_folder(path))
-    try:
-        yield str(draft)
-        communicator.on_first_rank(lambda: _commit_folder(draft, root, member))
-    except Exception:
-        shutil.rmtree(draft, ignore_errors=True)
-        raise
-    except BaseException:  # An interrupt may reach this rank while the first one commits.
-        _discard(draft, root)
-        raise
+    with locked(path, communicator):
+        root, draft = communicator.on_first_rank(lambda: _begin_folder(path))
+        try:
+            yield str(draft)
+            communicator.on_first_rank(lambda: _commit_folder(draft, root, member))
+        except Exception:
+            shutil.rmtree(draft, ignore_errors=True)
+            raise
+        except BaseException:  # An interrupt may reach this rank while the first one commits.
+            discard(draft, root)
+            raise
 
 
 def recover(path: str) -> None:
-    """Put back what a killed `replacing_folder` has moved out of the way, and not replaced."""
+    """Put back what a killed `replacing_folder` has moved out of the way, and not replaced.
+
+    A live one looks the same between its renames, but holds the lock. That one is waited for.
+    """
     root = Path(path).resolve()
-    aside, waiting = _hidden(root, "old"), []
-    with suppress(OSError):  # Nearly always, there is no such folder.
-        waiting = list(aside.iterdir())
-    for old in waiting:
-        final = root / unquote(old.name)[1:]
-        with suppress(FileNotFoundError):  # Another rank has been faster.
-            _discard(old, root) if final.exists() else old.rename(final)
-        with suppress(OSError):
-            aside.rmdir()
+    if is_held(root):  # Taking the lock has put it back.
+        return
+    waiting, due, lock = pauses(path), time.monotonic() + _COMMIT_SECONDS, None
+    while not all(final.exists() for final in set_aside(root).values()):
+        lock = lock or lock_of(root)
+        try:
+            if lock.attempt():
+                sweep(root, killed=True)
+                return
+        except OSError:  # A reader who may not write here can still wait for a live commit.
+            if time.monotonic() > due:
+                raise
+        finally:
+            lock.release()
+        next(waiting)
 
 
 def sync(path: str | Path) -> None:
@@ -72,7 +91,7 @@ def sync(path: str | Path) -> None:
 
 def write_whole(path: Path, data: bytes | memoryview, below: Path) -> None:
     """Replace one small file, on one rank, and sync it and its folders from `below` down."""
-    draft = _hidden(path, "part")  # Always the same, so the next try takes a killed one's away.
+    draft = hidden(path, "part")  # Always the same, so the next try takes a killed one's away.
     try:
         draft.write_bytes(data)
         sync(draft)
@@ -83,51 +102,9 @@ def write_whole(path: Path, data: bytes | memoryview, below: Path) -> None:
         sync(below / folder)
 
 
-def _hidden(final: Path, ending: str) -> Path:
-    """A name beside `final` that is not too long, and that no other file's drafts have."""
-    return final.with_name(f".{final.name[:40]}.{crc32(os.fsencode(final.name)):08x}.{ending}")
-
-
-def draft_name(final: Path) -> Path:
-    return _hidden(final, f"{_HOST}-{os.getpid()}-{os.urandom(4).hex()}.part")
-
-
-def _new_draft(path: str) -> tuple[Path, Path]:
-    final = Path(path).resolve()  # A symbolic link stays one.
-    if not final.parent.is_dir():
-        raise FileNotFoundError(
-            f"cannot save {path!r}: there is no folder {str(final.parent)!r}.\nCreate it first."
-        )
-    # What killed saves have left would fill the disk of a job that is requeued again and again.
-    start = _hidden(final, "").name
-    for name in os.listdir(final.parent):
-        if name.startswith(start) and name.endswith(".part"):
-            with suppress(OSError, ValueError):
-                if _is_abandoned(final.parent / name):
-                    _discard(final.parent / name, final)
-    return final, draft_name(final)
-
-
-def _is_abandoned(draft: Path) -> bool:
-    host, pid, _ = draft.suffixes[-2][1:].split("-")
-    if host != _HOST:
-        return time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_SECONDS
-    try:
-        os.kill(int(pid), 0)  # Sends nothing.
-    except ProcessLookupError:
-        return True
-    return False
-
-
-def _discard(leftover: Path, final: Path) -> None:
-    """Renamed first, so that a half-removed folder is never committed or recovered."""
-    with suppress(OSError):
-        doomed = leftover.rename(draft_name(final))
-        shutil.rmtree(doomed) if doomed.is_dir() else doomed.unlink()
-
-
 def _begin(path: str) -> tuple[Path, Path]:
-    final, draft = _new_draft(path)
+    final = Path(path).resolve()  # A symbolic link stays one.
+    draft = draft_name(final)
     if final.exists():
         if not final.is_file():
             raise OSError(f"cannot save {path!r}: it is a folder or a device.\nName a file.")
@@ -144,14 +121,14 @@ def _commit(draft: Path, final: Path) -> None:
 
 
 def _begin_folder(path: str) -> tuple[Path, Path]:
-    recover(path)
-    root, draft = _new_draft(path)
+    root = Path(path).resolve()
+    draft = draft_name(root)
     draft.mkdir()
     return root, draft
 
 
 def _commit_folder(draft: Path, root: Path, member: str) -> None:
-    final, aside = root / member, _hidden(root, "old")
+    final, aside = root / member, hidden(root, "old")
     old = aside / quote(f"/{member}", safe="")
     try:
         if final.exists():
@@ -161,9 +138,9 @@ def _commit_folder(draft: Path, root: Path, member: str) -> None:
             final.rename(old)
         draft.rename(final)
     except OSError:
-        recover(str(root))
+        put_back(root)
         raise
     sync(final.parent)
-    _discard(old, root)
+    discard(old, root)
     with suppress(OSError):
         aside.rmdir()
