@@ -13,6 +13,7 @@ import numpy as np
 from mpishard.errors import numbered
 from mpishard.executor.context import current
 from mpishard.executor.events import Event
+from mpishard.executor.protocols import locks
 from mpishard.executor.sites import replaying
 from mpishard.executor.transport.workers import Workers
 from mpishard.graph.runtime.executable import Executable
@@ -45,6 +46,7 @@ class Conversation:
             warnings.simplefilter("always")  # The client's own filters decide.
             while request := self._next():
                 self._answer(request)
+        locks.drop_all()
         self._session.held.clear()
         self._session.tidy()
 

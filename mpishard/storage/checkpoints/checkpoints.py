@@ -29,7 +29,7 @@ class Checkpoints:
 
     A kill at any moment leaves the last finished step whole. `keep` is how many steps stay; by
     default, all. From now on SIGUSR1 no longer ends the process: see `requested`.
-    All ranks call each method, and one job at a time saves into a folder.
+    All ranks call each method. A folder holds one run, and a save that would mix two is refused.
     """
 
     def __init__(self, path: str | os.PathLike[str], keep: int | None = None) -> None:
@@ -39,35 +39,45 @@ class Checkpoints:
         self._path: str = bind(primitives.open_p, path=os.fsdecode(path))
         self._ranks: Sharding | None = None
         self._damaged: tuple[str, ...] = ()
+        self._seen: int | None = None
+        self._tried: str | None = None
         self._requested = False
 
     def save(self, step: int, state: Any) -> None:
         """Save nested dicts, lists and tuples of arrays, numbers, strings and random generators.
 
         All but the sharded arrays must be equal on all ranks. Saving a step again replaces it.
+        `FileExistsError` says that the folder holds another run's steps.
         """
         _refuse_under_jit()
         encoded = Encoded(state)
         ranks = self._meet(x.mesh for x in encoded.arrays if isinstance(x, ShardedArray))
         self._agree(step, encoded.facts, encoded.refusal)
         step = whole_number(step, "the step")
-        draft = bind(primitives.begin_p, ranks=ranks, path=self._path, step=step)
+        where, draft = {"ranks": ranks, "path": self._path}, None
         try:
+            begun = bind(primitives.begin_p, step=step, seen=self._seen, tried=self._tried, **where)
+            draft = self._tried = begun["draft"]
+            self._seen = begun["seen"]
             for number, x in enumerate(encoded.arrays):
                 if not isinstance(x, ShardedArray):
                     x = shard(x, default_sharding(on_host(ranks.mesh), x.shape))
                 save(array_path(draft, number), x)
             contents = {"state": encoded.tree, "arrays": len(encoded.arrays)}
             bind(primitives.commit_p, ranks=ranks, draft=draft, step=step, **contents)
-        except Exception:
-            bind(primitives.discard_p, draft=draft)
+            policy = {"keep": self._keep, "damaged": self._damaged}
+            pruned = bind(primitives.prune_p, step=step, **policy, **where)
+        except BaseException as error:
+            # After an interrupt, other ranks may still be writing. The next save clears that up.
+            failed = draft if isinstance(error, Exception) else None
+            bind(primitives.discard_p, draft=failed, **where)
             raise
-        policy = {"keep": self._keep, "damaged": self._damaged}
-        for failure in bind(primitives.prune_p, ranks=ranks, path=self._path, step=step, **policy):
+        self._seen, self._tried = pruned["seen"], None
+        for failure in pruned["failures"]:
             warnings.warn(f"step {step} is saved, but an old one stays: {failure}", stacklevel=2)
 
     def restore(self, shardings: Any = None, *, step: int | None = None) -> tuple[int, Any] | None:
-        """The highest whole step, or `step`, with its state. None if nothing has been saved.
+        """The whole step that was saved last, or `step`, with its state. None if there is no save.
 
         `shardings` is nested as the state is. A sharding in place of a container is for all the
         sharded arrays in it, and arrays with none get the default. Damaged steps are passed over
@@ -92,13 +102,16 @@ class Checkpoints:
             if report:
                 warnings.warn(f"going back to step {found['step']}, since{report}", stacklevel=2)
             decoder = Decoder(found["save"], ranks.mesh, wishes.values())
-            return found["step"], decoder.value(found["state"], shardings)
+            state = decoder.value(found["state"], shardings)
+            self._seen = found["seen"]
+            return found["step"], state
         if report:
             raise ValueError(
                 f"cannot restore {'any step' if step is None else f'step {step}'} from "
                 f"{self._path!r}:{report}\nCheck that every node sees the folder, or bring it back "
                 "from a backup. To start afresh, move it away."
             )
+        self._seen = found["seen"]
         return None
 
     def requested(self) -> bool:

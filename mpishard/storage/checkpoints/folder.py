@@ -1,7 +1,8 @@
 """The folder of steps, as the one rank sees it that commits and prunes.
 
 Each save has a folder of its own, with a number that no earlier one has. So a single rename commits
-it, even where it replaces a step, and a single rename retires it.
+it, even where it replaces a step, and a single rename retires it. Saves take turns by the folder's
+lock, so those numbers also tell in which order they were made.
 """
 
 import os
@@ -15,7 +16,9 @@ from mpishard.executor.protocols.atomic import sync
 
 _UNFINISHED = ".part"
 _SAVE = re.compile(r"step-([0-9]+)\.save-([0-9]+)(\.part)?")
-_OWN_FILE = re.compile(r"manifest\.(json|sha256)|array-[0-9]+\.npy|\.array-[0-9]+\.npy\..*part")
+_OWN_FILE = re.compile(
+    r"manifest\.(json|sha256)|array-[0-9]+\.npy|\.array-[0-9]+\.npy\..*(part|lock|lease)"
+)
 
 
 class Save(NamedTuple):
@@ -28,9 +31,24 @@ def array_path(save: str | Path, number: int) -> str:
     return os.path.join(save, f"array-{number}.npy")
 
 
+def lock_path(folder: str) -> str:
+    """What a save locks. It is inside, since the folder above may not be ours to write to."""
+    return os.path.join(folder, "steps")
+
+
 def finished(folder: Path) -> list[Save]:
-    """The newest first."""
+    """The highest step first."""
     return [save for save in _saves(folder) if save.path.suffix != _UNFINISHED]
+
+
+def create(folder: Path) -> None:
+    if folder.is_dir() and not _SAVE.fullmatch(folder.name):
+        return
+    _saves(folder)  # For its refusals.
+    gaining = [each.parent for each in (folder, *folder.parents) if not each.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    for parent in gaining:
+        sync(parent)
 
 
 def begin(folder: Path, step: int) -> Path:
@@ -41,10 +59,7 @@ def begin(folder: Path, step: int) -> Path:
             discard(save.path)
     number = max((save.number for save in saves), default=0) + 1
     draft = folder / f"step-{step:08}.save-{number}{_UNFINISHED}"
-    gaining = [each.parent for each in (folder, *folder.parents) if not each.exists()]
-    draft.mkdir(parents=True)
-    for parent in gaining:
-        sync(parent)
+    draft.mkdir()
     return draft
 
 

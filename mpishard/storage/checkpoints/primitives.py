@@ -15,11 +15,12 @@ from mpishard.codec import NewerVersion
 from mpishard.errors import MismatchError, listing, who_has_what
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import place_of
+from mpishard.executor.protocols import locks
 from mpishard.launch import signals
 from mpishard.layout.sharding import Sharding
 from mpishard.ops.core import Primitive, primitive
 from mpishard.ops.core.primitive import no_result
-from mpishard.storage.checkpoints import folder, manifest
+from mpishard.storage.checkpoints import folder, history, manifest
 
 Facts = tuple[tuple[str, str], ...]
 _SHOWN = 200
@@ -66,9 +67,23 @@ def agree_p(result: None, *, ranks: Sharding, facts: Facts, refusal: str | None)
 
 
 @_effect("begin")
-def begin_p(result: None, *, ranks: Sharding, path: str, step: int) -> str:
-    """The draft to write the arrays into."""
-    return _communicator(ranks).on_first_rank(lambda: str(folder.begin(Path(path), step)))
+def begin_p(
+    result: None, *, ranks: Sharding, path: str, step: int, seen: int | None, tried: str | None
+) -> dict[str, Any]:
+    """Takes the folder's lock, which `prune_p` or `discard_p` gives back.
+
+    Gives the draft to write the arrays into, and the number of the last save before it.
+    """
+    communicator = _communicator(ranks)
+
+    def begin() -> dict[str, Any]:
+        saves = folder.finished(Path(path))
+        history.check_turn(saves, step, seen, tried)
+        return {"draft": str(folder.begin(Path(path), step)), "seen": history.last_number(saves)}
+
+    communicator.on_first_rank(lambda: folder.create(Path(path)))
+    locks.take(folder.lock_path(path), communicator, known_as=path)
+    return communicator.on_first_rank(begin)
 
 
 @_effect("commit")
@@ -80,9 +95,13 @@ def commit_p(
 
 
 @_effect("discard")
-def discard_p(result: None, *, draft: str) -> None:
+def discard_p(result: None, *, ranks: Sharding, path: str, draft: str | None) -> None:
     """Waits for nobody, since the error may be this rank's alone."""
-    folder.discard(Path(draft))
+    communicator = _communicator(ranks)
+    # Only the lock's holder, since the next job's draft may get the same name.
+    if draft and communicator.rank == 0:
+        folder.discard(Path(draft))
+    locks.drop(folder.lock_path(path), communicator)
 
 
 @_effect("prune")
@@ -94,21 +113,30 @@ def prune_p(
     step: int,
     keep: int | None,
     damaged: tuple[str, ...],
-) -> list[str]:
-    return _communicator(ranks).on_first_rank(lambda: folder.prune(Path(path), step, keep, damaged))
+) -> dict[str, Any]:
+    """Gives what could not be removed, and the number of the save that has just been made."""
+    communicator = _communicator(ranks)
+
+    def prune() -> dict[str, Any]:
+        seen = history.last_number(folder.finished(Path(path)))
+        return {"failures": folder.prune(Path(path), step, keep, damaged), "seen": seen}
+
+    outcome = communicator.on_first_rank(prune)
+    locks.give_back(folder.lock_path(path), communicator)
+    return outcome
 
 
 @_effect("find")
 def find_p(result: None, *, ranks: Sharding, path: str, step: int | None) -> dict[str, Any]:
-    """The newest whole save, if any; and under "damaged", those before it in line, with reasons."""
+    """The latest whole save, if any; and under "damaged", those before it in line, with reasons."""
     communicator = _communicator(ranks)
-    saves = communicator.on_first_rank(
-        lambda: [(save.step, str(save.path)) for save in folder.finished(Path(path))]
-    )
+    found = communicator.on_first_rank(lambda: history.latest_first(folder.finished(Path(path))))
+    saves, seen = [(save.step, str(save.path)) for save in found], history.last_number(found)
     if step is not None and step not in dict(saves):
         raise FileNotFoundError(
             f"cannot restore step {step}: the steps in {path!r} are: "
-            f"{listing(dict(saves), 30) or 'none'}.\nName one of them, or leave step= out."
+            f"{listing(sorted(dict(saves), reverse=True), 30) or 'none'}.\n"
+            "Name one of them, or leave step= out."
         )
     damaged: list[tuple[str, str]] = []
     for number, save in (each for each in saves if step in (None, each[0])):
@@ -121,8 +149,9 @@ def find_p(result: None, *, ranks: Sharding, path: str, step: int | None) -> dic
         except (OSError, KeyError, ValueError) as error:
             damaged.append((save, f"step {number} is damaged: {error}"))
             continue
-        return {"damaged": damaged, "save": save, "step": number, "state": fields["state"]}
-    return {"damaged": damaged}
+        whole = {"save": save, "step": number, "state": fields["state"]}
+        return {"damaged": damaged, "seen": seen, **whole}
+    return {"damaged": damaged, "seen": seen}
 
 
 @_effect("requested")

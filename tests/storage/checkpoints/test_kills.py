@@ -84,8 +84,9 @@ def test_random_kills(tmp_path):
         reported = max(map(int, re.findall(rf"(?m)^(\d+) {pids[0]} ", printed)), default=first)
         count = restored_count(folder)
         assert count >= reported
-        assert len(list(folder.iterdir())) <= 2  # The remains of earlier kills are gone.
-        interrupted += len(list(folder.iterdir())) == 2
+        saves = [path for path in folder.iterdir() if path.suffix != ".lock"]
+        assert len(saves) <= 2  # The remains of earlier kills are gone.
+        interrupted += len(saves) == 2
     assert interrupted >= KILLS // 10
 
 
