@@ -15,6 +15,7 @@ from mpishard.executor.transport.interface import Transport
 T = TypeVar("T")
 
 _KNOWN_MODULES = ("builtins", "mpishard", "mpishard.codec", "numpy.linalg")
+_RAISED_BY = "_mpishard_raised_by"
 
 
 def agree(transport: Transport, action: Callable[[], T], name: str, tag: int = 0) -> list[T]:
@@ -33,7 +34,17 @@ def agree(transport: Transport, action: Callable[[], T], name: str, tag: int = 0
     first = own_error if own_error and notes[failed[0]] == note else opened[notes[failed[0]]][1]
     if len(failed) < len(notes):
         first.add_note(f"This happened on {numbered('rank', failed)}, and is raised on every rank.")
+    vars(first)[_RAISED_BY] = id(transport)
     raise first
+
+
+def is_agreed(error: BaseException | None, transport: Transport) -> bool:
+    """Whether `agree` has raised this on all the ranks, or the error that this one rewords."""
+    while isinstance(error, Exception):
+        if vars(error).get(_RAISED_BY) == id(transport):
+            return True
+        error = error.__context__ if error.__suppress_context__ else None
+    return False
 
 
 def check_equal(

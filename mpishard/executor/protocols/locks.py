@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mpishard.executor.communicator import Communicator
+from mpishard.executor.consensus.agreement import is_agreed
 from mpishard.executor.protocols.lock_file import LEASE_SECONDS, LockFile
 from mpishard.executor.protocols.remains import lock_of, sweep
 from mpishard.launch.abort import say
@@ -37,6 +38,10 @@ def locked(path: str, communicator: Communicator) -> Iterator[None]:
         yield
         communicator.agree(lambda: None)  # No rank is still writing.
         give_back(path, communicator)
+    except Exception as error:
+        if is_agreed(error, communicator.transport):  # Else the others may never come.
+            communicator.agree(lambda: drop(path, communicator))
+        raise
     finally:
         drop(path, communicator)
 

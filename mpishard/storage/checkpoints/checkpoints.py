@@ -11,6 +11,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.creation import shard
 from mpishard.errors import whole_number
 from mpishard.executor.client import client
+from mpishard.executor.consensus.agreement import is_agreed
 from mpishard.executor.context import current, place_of, placed
 from mpishard.launch import signals
 from mpishard.layout.mesh import Mesh
@@ -70,7 +71,10 @@ class Checkpoints:
         except BaseException as error:
             # After an interrupt, other ranks may still be writing. The next save clears that up.
             failed = draft if isinstance(error, Exception) else None
-            bind(primitives.discard_p, draft=failed, **where)
+            together = not client() and is_agreed(
+                error, place_of(ranks.mesh).communicator.transport
+            )
+            bind(primitives.discard_p, draft=failed, together=together, **where)
             raise
         self._seen, self._tried = pruned["seen"], None
         for failure in pruned["failures"]:

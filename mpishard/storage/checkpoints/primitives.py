@@ -95,13 +95,17 @@ def commit_p(
 
 
 @_effect("discard")
-def discard_p(result: None, *, ranks: Sharding, path: str, draft: str | None) -> None:
-    """Waits for nobody, since the error may be this rank's alone."""
+def discard_p(
+    result: None, *, ranks: Sharding, path: str, draft: str | None, together: bool
+) -> None:
+    """Waits for the others only if all have failed `together`."""
     communicator = _communicator(ranks)
     # Only the lock's holder, since the next job's draft may get the same name.
     if draft and communicator.rank == 0:
         folder.discard(Path(draft))
     locks.drop(folder.lock_path(path), communicator)
+    if together:
+        communicator.agree(lambda: None)
 
 
 @_effect("prune")

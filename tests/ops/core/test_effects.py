@@ -59,7 +59,7 @@ def windows(x):
 def checkpoints(path, x):
     kept = ms.Checkpoints(path)
     kept.save(0, x), kept.restore()
-    bind(discard_p, draft=str(path / "none"))
+    bind(discard_p, ranks=x.sharding, path=str(path), draft=str(path / "none"), together=True)
     signal.raise_signal(signal.SIGUSR1)
     while not kept.requested():
         pass

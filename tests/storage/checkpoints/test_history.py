@@ -26,6 +26,8 @@ def test_a_fresh_run_is_refused_beside_an_old_one(folder):
     for _ in range(2):
         with pytest.raises(FileExistsError, match=r"save step 10 .* has got to step 100"):
             fresh.save(10, "new")
+        assert len(os.listdir(folder)) == 2
+        ms.barrier()
     assert fresh.restore(step=5) == (5, "old")
     fresh.save(10, "new")
     assert ms.Checkpoints(folder).restore() == (10, "new")
