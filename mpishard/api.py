@@ -23,6 +23,7 @@ from mpishard.arrays.creation.matrices import eye, identity, tri, vander
 from mpishard.arrays.creation.ranges import arange, geomspace, linspace, logspace
 from mpishard.arrays.creation.shorthands import c_, r_, vectorize
 from mpishard.arrays.shard_map.wrapper import shard_map
+from mpishard.arrays.xarray.activation import activate
 from mpishard.errors import LaunchError, MismatchError, ShardingError
 from mpishard.executor.diagnostics.profiling import profile
 from mpishard.executor.ranks import barrier, bcast, make_mesh, rank, rank_count, set_default_mesh
@@ -40,6 +41,8 @@ from mpishard.planner.schedule import Schedule
 from mpishard.service.connecting import connect
 from mpishard.storage.checkpoints.checkpoints import Checkpoints
 from mpishard.storage.files import file_info, load, save
+
+activate()
 
 __all__ = [
     "ArraySpec",
