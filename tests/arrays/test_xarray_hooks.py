@@ -71,7 +71,7 @@ ON_SOME_RANKS = {
     "idxmin with NaN": lambda t: dataset(t)[["a", "b"]].idxmin("lat", skipna=False),
     "idxmax of text": lambda t: t.assign_coords(lat=list("abcde")).idxmax("lat"),
     "idxmax of cftime": lambda t: t.assign_coords(time=NOLEAP).idxmax("time"),
-    "month": lambda t: t.idxmax("time").dt.month,
+    "month": lambda t: t.idxmax("time").dt.floor("7D").dt.month,
     "positions": lambda t: t.isel(t.argmax(["lat", "lon"])),
     "labels": lambda t: t.sel(lat=t.fillna(0).idxmax("lat") + 1, method="nearest"),
     "mask": lambda t: t.sel(time=series(t) > 0.5),
@@ -81,7 +81,8 @@ ON_SOME_RANKS = {
     "where of a dataset": lambda t: dataset(t).where(dataset(t) > 0.9, -1, drop=True),
     "where of nothing": lambda t: t.where(t > 2, drop=True),
     "sortby two": lambda t: dataset(t).sortby(["season", "c"]),
-    "no index": lambda t: (x := bare(t).dropna("n")).where(x > 0.5, drop=True).sortby(lambda x: x),
+    "no index": lambda t: bare(t).dropna("n").where(lambda x: x > 0.5, drop=True),
+    "sortby itself": lambda t: bare(t).sortby(lambda x: x.round(1), ascending=False),
     "new index": lambda t: t.assign_coords(k=series(t).fillna(0)).swap_dims(time="k"),
     "cubic": lambda t: t.fillna(0).interp(lat=[-10.0, 5], method="cubic"),
     "nearest": lambda t: t.interp(lat=5.0, lon=[0.2, 2.7], method="nearest"),
@@ -119,7 +120,10 @@ def compare(name):
         found = CASES[name](field(lambda a: scattered(rng, a)))
         if isinstance(found, xr.DataArray) and found.dtype != object:
             assert isinstance(found.data, ms.ShardedArray)
-        found, expected = gathered(found), gathered(wanted(name))
+        found = gathered(found)
+        if ms.rank() < ms.rank_count() - 1:  # Comparing takes as long as the call.
+            continue
+        expected = gathered(wanted(name))
         xr.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-14)
         for key, variable in expected.variables.items():
             assert (found[key].dtype, found[key].attrs) == (variable.dtype, variable.attrs)
@@ -146,12 +150,18 @@ def test_their_kin_match(name):
 
 
 @pytest.mark.spmd(2, algorithms=[""])
-def test_results_stay_split_and_nothing_is_replicated(monkeypatch):
-    monkeypatch.setattr(partition, "REPLICATION_LIMIT", 7 * 8)
+def test_results_stay_split():
     t = field(ms.shard)
-    for case in (*ON_ANY_RANKS.values(), lambda t: t.interp(time=DAYS)):
+    others = CASES["no index"], CASES["sortby itself"], lambda t: t.interp(time=DAYS)
+    for case in (*ON_ANY_RANKS.values(), *others):
         assert any(case(t).data.sharding.axes)
     assert any(dataset(t).resample(time="MS").mean().a.data.sharding.axes)
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+def test_nothing_large_is_replicated(monkeypatch):
+    monkeypatch.setattr(partition, "REPLICATION_LIMIT", 7 * 8)
+    t = field(ms.shard)
     with pytest.raises(TypeError, match="groupby needs all"):
         t.groupby(t > 0.5)
     with pytest.raises(TypeError, match="interp or apply_ufunc needs all"):

@@ -1,6 +1,5 @@
 """Hands blocks to the functions that xarray has only for plain arrays, such as SciPy's."""
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -57,12 +56,16 @@ def least_squares(original: Any, lhs: Any, rhs: Any, rcond: Any = None, skipna: 
 def date_field(original: Any, values: ShardedArray, name: str) -> Any:
     if name == "isocalendar":  # Its three fields come first, where a core dimension comes last.
         return np.stack(on_blocks("dt", lambda x: tuple(original(x, name)), [values], [0], 3))
-    field = partial(original, name=name)
     # A missing date turns whole numbers into floats, which it must do in all blocks alike.
     gaps = bool(np.isnat(values).any())
 
     def alike(block: Any) -> Any:
-        found = field(block)
+        found = original(block, name)
         return found.astype(float) if gaps and found.dtype.kind in "iu" else found
 
     return on_blocks("dt", alike, [values], [0], 1)[0]
+
+
+@replaces("date rounding")
+def round_dates(original: Any, values: ShardedArray, name: str, freq: Any) -> Any:
+    return on_blocks("dt", lambda block: original(block, name, freq), [values], [0], 1)[0]

@@ -37,6 +37,7 @@ HOOKS = {
     "fit": ("xarray.core.nputils:least_squares", "lhs rhs rcond skipna"),
     "fill": ("xarray.core.duck_array_ops:_push", "array n axis"),
     "date field": ("xarray.core.accessor_dt:_access_through_series", "values name"),
+    "date rounding": ("xarray.core.accessor_dt:_round_through_series_or_index", "values name freq"),
     "apply_ufunc": (
         "xarray.computation.apply_ufunc:apply_variable_ufunc",
         "func args signature exclude_dims dask output_dtypes vectorize",

@@ -108,5 +108,5 @@ def sortby(original: Any, self: xr.Dataset, variables: Any, ascending: bool = Tr
             own = [whole("sortby", key) for key in own]
         if not ascending:  # Missing keys come last in either direction.
             own += [key.notnull() for key in own]
-        orders[dim] = np.lexsort([key.data for key in own])[:: 1 if ascending else -1]
+        orders[dim] = np.lexsort(tuple(key.data for key in own))[:: 1 if ascending else -1]
     return aligned.isel(orders)
