@@ -40,7 +40,7 @@ from mpishard.planner.planning import plan
 from mpishard.planner.schedule import Schedule
 from mpishard.service.connecting import connect
 from mpishard.storage.checkpoints.checkpoints import Checkpoints
-from mpishard.storage.files import file_info, load, save
+from mpishard.storage.files import file_info, load, load_dataset, save
 
 activate()
 
@@ -87,6 +87,7 @@ __all__ = [
     "linalg",
     "linspace",
     "load",
+    "load_dataset",
     "logspace",
     "make_mesh",
     "meshgrid",

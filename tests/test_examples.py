@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import pytest
+import xarray as xr
 from support import jobs
 
 TERRAIN = jobs.ROOT / "examples" / "terrain.py"
@@ -38,6 +39,33 @@ def test_the_demo_explains_a_file_it_cannot_use(tmp_path):
     process = jobs.run(sys.executable, TERRAIN, tmp_path / "cube.npy", "--out", tmp_path)
     assert process.returncode == 1
     assert "needs a 2-D array" in process.stderr
+
+
+@pytest.mark.one_mpi
+def test_the_anomalies_are_xarrays(tmp_path):
+    example, rng = jobs.ROOT / "examples" / "anomalies.py", np.random.default_rng(0)
+    for year in (2001, 2002, 2003):
+        coords = {
+            "time": xr.date_range(str(year), periods=12, freq="MS"),
+            "lat": np.linspace(-60, 60, 7),
+            "lon": np.arange(0, 360, 40),
+        }
+        tas = xr.DataArray(rng.normal(280, 5, (12, 7, 9)), coords, name="tas", attrs={"units": "K"})
+        tas[:, 2, 3] = np.nan
+        tas.encoding = {
+            "dtype": "i2",
+            "scale_factor": 0.01,
+            "add_offset": year / 7,
+            "_FillValue": -32767,
+        }
+        tas.to_netcdf(tmp_path / f"tas_{year}.nc")
+    jobs.output(jobs.mpiexec(3, example, "tas_*.nc", "out.nc", cwd=tmp_path))
+    tas = xr.concat(map(xr.load_dataarray, sorted(tmp_path.glob("tas_*"))), "time")
+    found = xr.load_dataset(tmp_path / "out.nc")
+    xr.testing.assert_allclose(found, runpy.run_path(example)["analyse"](tas), atol=1e-9)
+    table = (found["anomaly"] * np.cos(np.deg2rad(tas["lat"])) ** 0.5).fillna(0).values
+    strengths = np.linalg.svd(table.reshape(36, -1), compute_uv=False) ** 2
+    np.testing.assert_allclose(found["explained"], strengths[:3] / strengths.sum())
 
 
 @pytest.fixture(scope="module")

@@ -57,3 +57,7 @@ NATIVE_TARGET = 1.1
 
 FILE_MEMORY_TARGET = 64 << 20
 """The bytes that a rank may need beyond its block, to load or save 2 GiB."""
+
+
+DATASET_TARGETS = {"load": 0.65, "save": 1.0}
+"""For a packed and compressed dataset of 1 GiB, over xarray in one process."""

@@ -39,7 +39,7 @@ _LINES_SHOWN = 12
 def convert(source: str, target: str, names: tuple[str, ...], ranks: int) -> None:
     """Convert between .npy, zarr, HDF5 and netCDF.
 
-    Copies the arrays of IN, with their dims and attributes, in bounded memory. OUT's suffix (.npy,
+    Copies the arrays of IN, with all dims and attributes, in bounded memory. OUT's suffix (.npy,
     .zarr, .h5 or .nc) gives the format, and OUT changes only once all is on disk. The command
     starts its own ranks, so run it without mpiexec.
 
@@ -68,6 +68,8 @@ def convert(source: str, target: str, names: tuple[str, ...], ranks: int) -> Non
     for name, array, left_out in news["wrote"]:
         lacking = f", without {', '.join(left_out)}" if left_out else ""
         click.echo(f"  {f'{name}: ' if name else ''}{array}{lacking}")
+    if news["left_out"]:
+        click.echo(f"Left out, since it cannot be stored there: {', '.join(news['left_out'])}")
 
 
 def _news_of(ranks: int, asked: str) -> Iterator[dict[str, Any]]:

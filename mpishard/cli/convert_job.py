@@ -30,12 +30,14 @@ def main(source: str, target: str, names: list[str]) -> None:
         tell(done=share)
 
     try:
-        arrays = convert(source, target, names, place, report)
+        request, copies, left_out = convert(source, target, names, place, report)
     except (OSError, ValueError, ImportError, MemoryError) as error:
         text = getattr(error, "strerror", None) if "cannot " in str(error) else None
         tell(error=(text or str(error)).replace("as name=", "as --name"))
     else:
-        tell(wrote=[(name, array_text(*entry[:2]), left_out) for name, entry, left_out in arrays])
+        arrays = zip(request.offers, copies)
+        wrote = [(name, array_text(*copy.entry[:2]), copy.left_out) for name, copy in arrays]
+        tell(wrote=wrote, left_out=left_out)
 
 
 if __name__ == "__main__":

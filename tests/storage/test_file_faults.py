@@ -164,7 +164,9 @@ def test_no_rank_holds_much_more_than_its_block(tmp_path):
 def test_a_missing_library_gives_its_install_command(tmp_path, monkeypatch, suffix, library, extra):
     path = tmp_path / f"a{suffix}"
     ms.simulate(lambda: ms.save(path, A), ranks=1)
-    monkeypatch.delitem(sys.modules, f"mpishard.storage.formats.{extra}.format")
+    for name in list(sys.modules):
+        if name.startswith(f"mpishard.storage.formats.{extra}."):
+            monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, library, None)
     for call in (lambda: ms.load(path), lambda: ms.save(path, A)):
         with pytest.raises(ImportError, match=rf"pip install 'mpishard\[{extra}\]'"):

@@ -12,13 +12,13 @@ from mpishard.executor.communicator import Communicator
 from mpishard.executor.protocols.locks import is_held, locked, pauses
 from mpishard.executor.protocols.remains import (
     discard,
+    draft_name,
     hidden,
     lock_of,
     put_back,
     set_aside,
     sweep,
 )
-from mpishard.executor.protocols.remains import draft_name as draft_name
 
 _COMMIT_SECONDS = 2  # Far more than lies between two renames.
 

@@ -15,11 +15,10 @@ from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Box, shape_of, size_of
 from mpishard.layout.mesh import Mesh
 from mpishard.planner.stripes import Reslab
-from mpishard.storage.formats.interface import Entry, Target
+from mpishard.storage.formats.interface import Entry
 from mpishard.storage.formats.raw import trade
-from mpishard.storage.formats.registry import format_to_write
 from mpishard.storage.formats.slabs import Round
-from mpishard.storage.formats.writing import Writer
+from mpishard.storage.saving.writing import Writer
 
 MOST_READERS = 8
 """For one writer, which holds a slab of each."""
@@ -30,12 +29,12 @@ Patches: TypeAlias = list[tuple[Box, Array]]
 def copy_elements(
     read: Callable[[Box], Array],
     writer: Writer,
-    target: Target,
+    entry: Entry,
     place: Place,
     advance: Callable[[int], None],
 ) -> None:
     """Called by all ranks. `advance` hears how many elements each round has written."""
-    communicator, one_writer = place.communicator, format_to_write(target.path) != "zarr"
+    communicator, one_writer = place.communicator, writer.writers == 1
     held: Patches = []
 
     def take(box: Box | None) -> None:
@@ -49,7 +48,7 @@ def copy_elements(
     for boxes in _shared_out(writer.rounds(), place.size) if one_writer else writer.rounds():
         communicator.agree(partial(take, boxes[place.rank]))
         if one_writer:
-            held = _on_first_rank(held, boxes, target.entry, place)
+            held = _on_first_rank(held, boxes, entry, place)
         communicator.agree(write)
         advance(sum(size_of(box) for box in boxes if box is not None))
 

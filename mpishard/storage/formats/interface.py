@@ -6,8 +6,9 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from math import prod
-from typing import Any, BinaryIO, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,7 +20,11 @@ from mpishard.layout.box import Box, Shape
 DEFAULT_NAME = "data"
 """For an array that is saved without a name, where the format needs one."""
 
+TEXT: np.dtype[Any] = np.dtype("T")
+"""Strings of varying length, in any format."""
+
 Write: TypeAlias = Callable[[Box, Array], None]
+Writes: TypeAlias = Mapping[str, Write]
 
 
 class Raw(NamedTuple):
@@ -39,6 +44,10 @@ class Entry(NamedTuple):
     chunks: Shape | None = None
     """The boxes that are best read whole, unless the elements simply lie in C order."""
     raw: Raw | None = None
+    deflate: int = 0
+    """The level of zlib's compression, in HDF5 and netCDF."""
+    problem: str | None = None
+    """Why its elements cannot be read at all."""
 
     @property
     def nbytes(self) -> int:
@@ -49,8 +58,17 @@ class Entry(NamedTuple):
         return prod(self.chunks or ()) * self.dtype.itemsize
 
 
+class Labels(NamedTuple):
+    """What a file says beside its arrays."""
+
+    groups: Mapping[str, Mapping[str, Any]] = {}
+    """The attributes of each group. The file's own go by ""."""
+    unlimited: tuple[str, ...] = ()
+    """The dimensions along which netCDF can add records."""
+
+
 class Reader(Protocol):
-    """A file that one rank has open. An array without a name goes by ""."""
+    """A file that one rank has open, as it is stored. An array without a name goes by ""."""
 
     def names(self) -> Iterable[str]: ...
 
@@ -60,16 +78,19 @@ class Reader(Protocol):
     def read(self, name: str, box: Box) -> Array:
         """The elements of a box that is not empty, and whose steps are positive."""
 
+    def labels(self) -> Labels: ...
+
     def close(self) -> None: ...
 
 
 class Target(NamedTuple):
-    """What is to be written, and where. Equal on all ranks."""
+    """What is to be stored, and where. Equal on all ranks."""
 
     path: str
-    name: str | None
-    entry: Entry
-    append: bool = False
+    arrays: Mapping[str, Entry]
+    mode: Literal["keep", "append", "replace"]
+    """Whether the file's other arrays are kept, and these too, or nothing."""
+    labels: Labels = Labels()
 
 
 class Draft(NamedTuple):
@@ -89,7 +110,9 @@ class Format(Protocol):
 
     def open_reader(self, path: str) -> Reader: ...
 
-    def drafting(self, target: Target, communicator: Communicator) -> AbstractContextManager[Draft]:
+    def drafting(
+        self, target: Target, communicator: Communicator
+    ) -> AbstractContextManager[Mapping[str, Draft]]:
         """Entered and left by all ranks together."""
 
 
@@ -129,48 +152,70 @@ def reported(verb: str, path: str) -> Iterator[None]:
 
 
 @contextmanager
-def through_first_rank(
-    open_draft: Callable[[str, Target], AbstractContextManager[Write]],
+def on_first_rank(
+    opening: Callable[[], AbstractContextManager[Writes]],
     target: Target,
     communicator: Communicator,
-) -> Iterator[Draft]:
+) -> Iterator[dict[str, Draft]]:
     """`drafting`, for a single file that allows one writer."""
     stack = ExitStack()
-    writes: list[Write] = []
-    own: list[BinaryIO] = []
+    writes: dict[str, Write] = {}
+    reporting = partial(reported, "save", target.path)
 
-    def begin() -> None:
-        with reported("save", target.path):
-            own.append(outer.enter_context(open(draft, "r+b")))  # noqa: SIM115
-            writes.append(stack.enter_context(open_draft(draft, target)))
+    def write(name: str, box: Box, elements: Array) -> None:
+        writes[name](box, elements)
 
-    def finish() -> None:
-        with reported("save", target.path):
-            stack.close()
-            sync(draft)
+    try:
+        communicator.on_first_rank(
+            reporting()(lambda: writes.update(stack.enter_context(opening())))
+        )
+        yield {
+            name: Draft(partial(write, name), 1, each.chunks)
+            for name, each in target.arrays.items()
+        }
+        communicator.on_first_rank(reporting()(stack.close))
+    except BaseException as error:
+        with suppress(Exception):  # What failed to write may fail to close.
+            stack.__exit__(type(error), error, None)
+        raise
 
-    with replacing(target.path, communicator) as draft, ExitStack() as outer:
-        try:
-            communicator.on_first_rank(begin)
-            yield Draft(lambda box, elements: writes[0](box, elements))
-            communicator.on_first_rank(finish)
-        except BaseException:
-            with suppress(Exception):  # What failed to write may fail to close.
-                stack.close()
-            for file in own:  # Then it stays open, and removing it would free no room.
-                with suppress(OSError):
-                    file.truncate(0)
-            raise
+
+@contextmanager
+def through_draft(
+    open_draft: Callable[[str, Target], AbstractContextManager[Writes]],
+    target: Target,
+    communicator: Communicator,
+) -> Iterator[dict[str, Draft]]:
+    """`on_first_rank`, into a new file that then takes the target's place."""
+
+    @contextmanager
+    def opening() -> Iterator[Writes]:
+        with open(draft, "r+b") as file:
+            try:
+                with open_draft(draft, target) as writes:
+                    yield writes
+                sync(draft)
+            except BaseException:
+                file.truncate(0)  # The library may keep it open, so removing it would free no room.
+                raise
+
+    with (
+        replacing(target.path, communicator) as draft,
+        on_first_rank(opening, target, communicator) as drafts,
+    ):
+        yield drafts
 
 
 def has_content(path: str) -> bool:
-    """An empty file, as `mkstemp` leaves it, holds nothing that a save would have to keep."""
+    """An empty file or folder, as `tempfile` leaves it, holds nothing that a save has to keep."""
+    if os.path.isdir(path):
+        return bool(os.listdir(path))
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
-def unreadable(error: Exception) -> Refusal:
+def unreadable(error: str) -> Refusal:
     return Refusal(
-        f"the file that is there cannot be read ({error}), so its other arrays cannot be kept.\n"
+        f"what is there cannot be read ({error}), so it is not replaced.\n"
         "Remove it, or choose another path."
     )
 
@@ -195,19 +240,3 @@ def check_length(dim: str, wanted: int, found: int) -> None:
             f"dimension {dim!r} has length {found} in the file, but {wanted} in this array.\n"
             "Give it another name in dims=."
         )
-
-
-def without_bools(value: Any) -> Any:
-    """An attribute as netCDF can hold it. From an HDF5 file, xarray would drop a bool."""
-    return np.int8(value) if np.asarray(value).dtype == bool else value
-
-
-@contextmanager
-def storing_attribute(key: str, value: Any, kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise Refusal(
-            f"{kind} cannot store the attribute {key!r}: {value!r:.100} ({error}).\n"
-            "Give a string, a real number or a flat list of them."
-        ) from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from math import prod
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -17,44 +17,49 @@ from mpishard.arrays.core.aliases import c_strides
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box, Shape, shape_of
 from mpishard.planner.printing import array_text
-from mpishard.storage.formats.interface import Entry, Raw, Target, Write, through_first_rank
+from mpishard.storage.formats.interface import (
+    Entry,
+    Labels,
+    Raw,
+    Refusal,
+    Target,
+    Writes,
+    through_draft,
+)
 from mpishard.storage.formats.slabs import SLAB_BYTES, slab_elements, slab_shape
 
 MAX_HEADER_BYTES = 65_535
 _CHEAPER_THAN_A_READ = 32 << 10  # Bytes between wanted elements.
 
 
-def _checked_header(path: str) -> tuple[Shape, np.dtype[Any], Raw]:
-    with open(path, "rb") as file:
-        try:
-            shape, dtype, raw = _parsed(file)
-        except Exception as error:  # NumPy's parser lets many kinds through.
-            file.seek(0)
-            advice = (
-                "It is a zip archive, as .npz files are: save the array in it with numpy.save."
-                if file.read(2) == b"PK"
-                else "Give a whole file, as written by numpy.save or mpishard.save."
-            )
-            raise ValueError(
-                f"cannot load {path!r}: it is not a .npy file, or is truncated or damaged "
-                f"({str(error).splitlines()[0]:.200}).\n{advice}"
-            ) from None
-        size = file.seek(0, os.SEEK_END)
+def _checked_header(file: IO[bytes], size: int) -> tuple[Shape, np.dtype[Any], Raw]:
+    try:
+        shape, dtype, raw = _parsed(file)
+    except Exception as error:  # NumPy's parser lets many kinds through.
+        raise Refusal(
+            f"it is not a .npy file, or is truncated or damaged ({str(error).splitlines()[0]:.200}).\n"
+            "Give a whole file, as written by numpy.save or mpishard.save."
+        ) from None
     needed = raw.offset + prod(shape) * dtype.itemsize
     if size < needed and not dtype.hasobject:
-        raise ValueError(
-            f"cannot load {path!r}: it is truncated. Its header describes "
-            f"{array_text(shape, dtype)}, which needs {needed} bytes, but the file "
-            f"has {size}.\nCopy or write the file again."
+        raise Refusal(
+            f"it is truncated. Its header describes {array_text(shape, dtype)}, which needs "
+            f"{needed} bytes, but the file has {size}.\nCopy or write the file again."
         )
     return shape, dtype, raw
 
 
 class NpyReader:
-    def __init__(self, path: str) -> None:
-        self._header = _checked_header(path)
-        self._file = open(path, "rb", buffering=0)  # noqa: SIM115
-        self.close = self._file.close
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        try:
+            self._header = _checked_header(file, size)
+        except BaseException:
+            file.close()
+            raise
+        self._file, self.close = file, file.close
+
+    def labels(self) -> Labels:
+        return Labels()
 
     def names(self) -> list[str]:
         return [""]
@@ -81,7 +86,8 @@ class NpyReader:
         span = elements.itemsize + sum((n - 1) * step for n, step in zip(elements.shape, strides))
         worth_reading = min(SLAB_BYTES, 2 * elements.nbytes + _CHEAPER_THAN_A_READ)
         if elements.size == 1 or span <= worth_reading:
-            data = os.pread(self._file.fileno(), span, start)
+            self._file.seek(start)
+            data = self._file.read(span)
             elements[...] = np.ndarray(elements.shape, elements.dtype, data, 0, strides)
             return
         dim = next(dim for dim, length in enumerate(elements.shape) if length > 1)
@@ -90,22 +96,24 @@ class NpyReader:
             self._fill(part, start + first * strides[dim], strides)
 
 
-open_reader = NpyReader
+def open_reader(path: str) -> NpyReader:
+    return NpyReader(open(path, "rb"), os.path.getsize(path))
 
 
 @contextmanager
-def _open_draft(draft: str, target: Target) -> Iterator[Write]:
+def _open_draft(draft: str, target: Target) -> Iterator[Writes]:
     """One writer's slabs come in C order."""
+    ((name, entry),) = target.arrays.items()
     with open(draft, "wb") as file:
 
         def write(box: Box, elements: Array) -> None:
-            file.write(np.asarray(elements, target.entry.dtype).tobytes())
+            file.write(np.asarray(elements, entry.dtype).tobytes())
 
-        file.write(header_bytes(target.entry.shape, target.entry.dtype))
-        yield write
+        file.write(header_bytes(entry.shape, entry.dtype))
+        yield {name: write}
 
 
-drafting = partial(through_first_rank, _open_draft)
+drafting = partial(through_draft, _open_draft)
 
 
 def header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
@@ -116,7 +124,7 @@ def header_bytes(shape: Shape, dtype: np.dtype[Any]) -> bytes:
     return header.getvalue()
 
 
-def _parsed(file: BinaryIO) -> tuple[Shape, np.dtype[Any], Raw]:
+def _parsed(file: IO[bytes]) -> tuple[Shape, np.dtype[Any], Raw]:
     version = npy_format.read_magic(file)
     if version not in ((1, 0), (2, 0), (3, 0)):
         raise ValueError(f"unknown format version {version}")

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+import zipfile
 from importlib import import_module
 from pathlib import Path
 from typing import Any, cast
 
 from mpishard.executor.protocols.atomic import recover
 from mpishard.storage.formats.interface import Format
+from mpishard.storage.formats.patching import finish_patching
 
 _SUFFIXES = {
     "npy": (".npy",),
@@ -20,10 +22,10 @@ _SUFFIXES = {
 """By module, which is also the name of the extra that it needs."""
 _SIGNATURES = {
     b"\x93NUM": "npy",
-    b"\x89HDF": "hdf5",
     **dict.fromkeys((b"CDF\1", b"CDF\2", b"CDF\5"), "netcdf"),
+    **dict.fromkeys((b"PK\3\4", b"PK\5\6"), "npz"),
 }
-_ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
+ZARR_METADATA = ("zarr.json", ".zarray", ".zgroup")
 
 
 def format_to_write(path: str) -> str:
@@ -48,28 +50,54 @@ def format_to_read(path: str) -> str:
     if os.path.isdir(path) and (named == "zarr" or is_zarr(Path(path))):
         return "zarr"
     with open(path, "rb") as file:
-        found = _SIGNATURES.get(file.read(4))
-    # netCDF 4 is HDF5 with conventions, and models such as WRF give their files no suffix.
-    if found == "hdf5" != named and (
-        named == "netcdf" or cast(Any, module_of(found)).is_netcdf(path)
-    ):
-        return "netcdf"
+        start = file.read(20)
+    found = _SIGNATURES.get(start[:4])
+    if found == "npz":
+        with zipfile.ZipFile(path) as archive:
+            names = (name.rpartition("/")[2] for name in archive.namelist())
+            return "zarr" if set(ZARR_METADATA) & set(names) else "npz"
+    if found is None and superblock_of(path) is not None:
+        finish_patching(path)
+        # netCDF 4 is HDF5 with conventions, and models such as WRF give their files no suffix.
+        if named in ("hdf5", "netcdf"):
+            return named
+        return "netcdf" if cast(Any, module_of("hdf5")).is_netcdf(path) else "hdf5"
+    if start.startswith(b"MATLAB 5"):
+        raise ValueError(
+            f"cannot load {path!r}: it is a MATLAB file of a version before 7.3.\n"
+            "Read it with scipy.io.loadmat, or save it from MATLAB with -v7.3."
+        )
     return found or named or "npy"
 
 
-def is_zarr(folder: Path) -> bool:
-    return any((folder / name).is_file() for name in _ZARR_METADATA)
+def superblock_of(path: str) -> int | None:
+    """Where an HDF5 file starts. A block of the user's may come first, as in MATLAB's files."""
+    with open(path, "rb", buffering=0) as file:
+        at = 0
+        while start := os.pread(file.fileno(), 8, at):
+            if start == b"\x89HDF\r\n\x1a\n":
+                return at
+            at = max(512, 2 * at)
+    return None
+
+
+def is_zarr(folder: Path | zipfile.Path) -> bool:
+    return any((folder / name).is_file() for name in ZARR_METADATA)
 
 
 def module_of(kind: str) -> Format:
     try:
-        module = kind if kind == "npy" else f"{kind}.format"
+        module = kind if kind in ("npy", "npz") else f"{kind}.format"
         return cast(Format, import_module(f"{__package__}.{module}"))
     except ImportError as error:
-        raise ImportError(
-            f"{_SUFFIXES[kind][0]} files need a library that cannot be imported ({error}).\n"
-            f"Install the {kind} extra: {sys.executable} -m pip install 'mpishard[{kind}]'"
-        ) from error
+        raise missing_extra(f"{_SUFFIXES[kind][0]} files", kind, error) from error
+
+
+def missing_extra(what: str, extra: str, error: ImportError) -> ImportError:
+    return ImportError(
+        f"{what} need a library that cannot be imported ({error}).\n"
+        f"Install the {extra} extra: {sys.executable} -m pip install 'mpishard[{extra}]'"
+    )
 
 
 def _by_suffix(path: str) -> str | None:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from mpishard.layout.box import Box, Shape
+from mpishard.layout.box import Box, Shape, whole
 
 SLAB_BYTES = 4 << 20
 _MOST_CHUNKS = 1024  # In a slab. The libraries take some KiB for each, however small it is.
@@ -78,3 +78,10 @@ class Slabs:
         runs = [range(start, stop) for start, stop in pairwise(ends)]
         for turn in range(max(map(len, runs))):
             yield [self[run[turn]] if turn < len(run) else None for run in runs]
+
+
+def slabs_of(shape: Shape, itemsize: int, chunks: Shape | None = None) -> Iterator[Box]:
+    """For one rank that handles them all."""
+    if all(shape):
+        slabs = Slabs([grid_over(whole(shape), slab_elements(shape, itemsize, 1), chunks)])
+        yield from (slabs[number][1] for number in range(len(slabs)))

@@ -12,22 +12,19 @@ from mpishard.executor.memory.buffers import Array, Patchwork, to_host
 from mpishard.layout.box import Box, shape_of
 from mpishard.ops.core import Block
 from mpishard.planner.stripes import Reslab
-from mpishard.storage.formats.interface import Entry, Target
 from mpishard.storage.formats.raw import trade
-from mpishard.storage.formats.reading import Source, opened
+from mpishard.storage.formats.reading import Decoding, Source, opened
 from mpishard.storage.formats.slabs import Slabs, grid_over, slab_elements
-from mpishard.storage.formats.writing import writing
+from mpishard.storage.io.joining import Part
 from mpishard.storage.io.selection import Selection
+from mpishard.storage.saving.writing import Writer
 
 
-def read_slabs(
-    block: Block, paths: Sequence[str], found: Sequence[tuple[str, Entry]], selection: Selection
-) -> None:
-    """Fill the block. `found` has the name and the entry of each file's array."""
+def read_slabs(block: Block, files: Sequence[Part], selection: Selection, decode: Decoding) -> None:
     place, layout, dtype = block.place, block.layout, block.spec.dtype
     parts = list(selection.parts())
     size = slab_elements(selection.shape, dtype.itemsize, place.size)
-    slabs = Slabs([grid_over(box, size, found[file][1].chunks) for file, box, _ in parts])
+    slabs = Slabs([grid_over(box, size, files[file].entry.chunks) for file, box, _ in parts])
     sources: dict[int, Source] = {}
     held: list[tuple[Box, Array]] = []
 
@@ -39,8 +36,10 @@ def read_slabs(
         if file not in sources:  # One at a time, since there may be thousands.
             sources.clear()
             stack.close()
-            sources[file] = stack.enter_context(opened(paths[file], found[file][0]))
-        elements = sources[file].read(tuple(a[b.start : b.stop] for a, b in zip(taken, slab[1])))
+            sources[file] = stack.enter_context(opened(files[file].path, files[file].name, decode))
+        elements = files[file].read(
+            sources[file], tuple(a[b.start : b.stop] for a, b in zip(taken, slab[1]))
+        )
         elements = np.asarray(elements, dtype, order="C").reshape(shape_of(box))
         held.append((box, place.buffers.adopt(elements)))
 
@@ -51,7 +50,7 @@ def read_slabs(
             trade(Reslab(layout, boxes, dtype, collects=False), place, block.local, Patchwork(held))
 
 
-def write_slabs(block: Block, target: Target) -> None:
+def write_slabs(block: Block, writer: Writer) -> None:
     place, layout, dtype = block.place, block.layout, block.spec.dtype
 
     def write() -> None:
@@ -59,10 +58,9 @@ def write_slabs(block: Block, target: Target) -> None:
             writer.write(box, to_host(elements))
         held.clear()
 
-    with writing(target, place.communicator) as writer:
-        for boxes in writer.rounds():
-            box = boxes[place.rank]
-            # Zeros, so that the padding of a structured dtype leaks no memory into the file.
-            held = [] if box is None else [(box, place.buffers.xp.zeros(shape_of(box), dtype))]
-            trade(Reslab(layout, boxes, dtype, collects=True), place, block.local, Patchwork(held))
-            place.communicator.agree(write)
+    for boxes in writer.rounds():
+        box = boxes[place.rank]
+        # Zeros, so that the padding of a structured dtype leaks no memory into the file.
+        held = [] if box is None else [(box, place.buffers.xp.zeros(shape_of(box), dtype))]
+        trade(Reslab(layout, boxes, dtype, collects=True), place, block.local, Patchwork(held))
+        place.communicator.agree(write)

@@ -45,7 +45,7 @@ def test_between_all_formats(folder):
         ms.save(folder / f"in.{suffix}", FIELD, **({} if suffix == "npy" else labels))
     for source, target in product(SUFFIXES, repeat=2):
         out, shares = folder / f"{source}.{target}", []
-        (result,) = convert(folder / f"in.{source}", out, report=shares.append)
+        (result,) = convert(folder / f"in.{source}", out, report=shares.append).copies
         assert_same(ms.load(out).gather(), FIELD)
         assert ms.rank() or (shares == sorted(shares) and shares[-1] == 1)
         assert bool(result.left_out) == (target == "npy" != source)
@@ -75,7 +75,7 @@ def test_chunks_across_the_slabs_are_decoded_once(folder, suffix):
             file.create_dataset("u", data=FIELD, chunks=(7, 2, 2), compression="gzip")
 
     once(write)
-    (result,) = convert(folder / "a.h5", folder / f"b.{suffix}")
+    (result,) = convert(folder / "a.h5", folder / f"b.{suffix}").copies
     assert rechunking.cuts_across_chunks(result.entry)
     assert_same(ms.load(folder / f"b.{suffix}").gather(), FIELD)
     assert sorted(os.listdir(folder)) == ["a.h5", f"b.{suffix}"]
@@ -85,7 +85,7 @@ def test_chunks_across_the_slabs_are_decoded_once(folder, suffix):
 def test_a_whole_dataset_goes_round(folder):
     once(lambda: ocean().to_netcdf(folder / "a.nc"))
     for source, target in (("a.nc", "b.zarr"), ("b.zarr", "c.h5"), ("c.h5", "d.nc")):
-        assert len(convert(folder / source, folder / target)) == 5
+        assert len(convert(folder / source, folder / target).copies) == 5
     convert(folder / "d.nc", folder / "b.zarr")  # Nothing that is there is lost.
     for name in ("b.zarr", "d.nc"):
         assert once(lambda name=name: xr.load_dataset(folder / name).identical(ocean()))
@@ -98,7 +98,7 @@ def test_labels_that_do_not_fit_are_left_out(folder):
     options = {"data": FIELD[0], "attributes": attrs, "dimension_names": ("y", "a/b")}
     once(lambda: zarr.create_array(folder / "a.zarr", **options).shape)
     for suffix in ("h5", "nc"):
-        (result,) = convert(folder / "a.zarr", folder / f"b.{suffix}")
+        (result,) = convert(folder / "a.zarr", folder / f"b.{suffix}").copies
         assert result.left_out == ["the dims", "the attribute 'nested'", "the attribute 'none'"]
         assert ms.file_info(folder / f"b.{suffix}")["data"].attrs == {"units": "m"}
 

@@ -1,5 +1,3 @@
-from itertools import product
-
 import netCDF4
 import numpy as np
 import pytest
@@ -13,40 +11,6 @@ pytestmark = pytest.mark.spmd(3, algorithms=[""], real=False)
 A = np.arange(-7, 8).reshape(5, 3)
 MODELS = ["NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET", "NETCDF3_64BIT_DATA", "NETCDF4_CLASSIC"]
 f4 = np.float32
-
-
-@pytest.mark.slow
-@pytest.mark.spmd(1, algorithms=[""], real=False)
-@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
-def test_packing_and_fill_values_decode_as_in_xarray(folder):
-    marks = [
-        {},
-        {"_FillValue": -1},
-        {"missing_value": [2, 3]},
-        {"_FillValue": -2, "_Unsigned": "true"},
-    ]
-    packings = [{}, {"scale_factor": f4(0.1)}, {"add_offset": f4(3)}, {"scale_factor": 0.1}]
-    packings += [{"scale_factor": f4(0.1), "add_offset": offset} for offset in (f4(273.1), 273.1)]
-    cases = [*product(["i1", "i2", "i4", "f4", "f8"], marks, packings)]
-    cases += product(["f4", "f8"], [{"_FillValue": np.nan}], packings)
-    with netCDF4.Dataset(folder / "a.nc", "w", format="NETCDF3_CLASSIC") as file:
-        dims = file.createDimension("y", 5), file.createDimension("x", 3)
-        for n, (dtype, mark, packing) in enumerate(cases):
-            attrs = mark | packing
-            variable = file.createVariable(
-                f"v{n}", dtype, dims, fill_value=attrs.pop("_FillValue", None)
-            )
-            variable[:4] = A[:4]
-            variable.setncatts(attrs)
-    info = ms.file_info(folder / "a.nc")
-    decoded = xr.load_dataset(folder / "a.nc")
-    # xarray rounds to float32 before it compares, and so masks the fill value's neighbours too.
-    rounded = decoded[f"v{cases.index(('i4', marks[3], packings[1]))}"].values
-    assert np.isnan(rounded[A < 0]).all()
-    rounded[(A < 0) & (A != -2)] = f4(2**32) * f4(0.1)
-    for name, wanted in decoded.items():
-        assert (info[name].dtype, info[name].attrs) == (wanted.dtype, wanted.attrs), name
-        assert_holds(ms.load(folder / "a.nc", name=name), wanted.values)
 
 
 def write(path, model):
@@ -103,15 +67,19 @@ def test_a_variable_is_not_replaced_at_the_cost_of_another(folder):
                 "sky", file.createEnumType("u1", "kind", {"clear": 0}), fill_value=0
             )
 
+    def kinds():
+        with netCDF4.Dataset(path) as file:
+            return file["sky"].datatype.enum_dict
+
     ms.save(path := folder / "a.nc", A, name="u")
     once(add_own_type)
-    with pytest.raises(ValueError, match="'sky' has a type of its own"):
-        ms.save(path, -A, name="u")
-    assert_holds(ms.load(path, name="u"), A)
+    ms.save(path, -A, name="u")
+    assert_holds(ms.load(path, name="u"), -A)
+    assert once(kinds) == {"clear": 0}
 
 
 def test_netcdf_4_is_known_without_a_suffix(folder):
     once(write, path := folder / "wrfout_d01_2020-01-01_00:00:00", "NETCDF4")
     assert_holds(ms.load(path, name="p"), np.where(A == -1, np.nan, A / 2))
-    attrs = ms.file_info(once(path.rename, folder / "a.h5"))["p"].attrs
+    attrs = ms.file_info(once(path.rename, folder / "a.h5"), decode=False)["p"].attrs
     assert {key: np.shape(attrs[key]) for key in attrs} == {"_FillValue": (), "scale_factor": ()}

@@ -97,7 +97,7 @@ def test_bad_files_raise_on_every_rank(folder):
         (good.replace(b"(4, 4), }      ", b"(4, 9999999), }"), "truncated"),
         (good.replace(b"(4, 4), } ", b"(4, -4), }"), "negative"),
         (b"\x93NUMPY\x02\x00\xff\xff\xff\x7f", "the limit is 65535"),
-        (archive.getvalue(), "zip archive"),
+        (archive.getvalue()[:-9], "truncated"),
         (npy_bytes(np.zeros((2, 2), object)), "dtype object"),
     ]:
         with pytest.raises(ValueError, match=message):

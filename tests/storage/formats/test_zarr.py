@@ -121,7 +121,7 @@ def test_a_folder_that_is_not_zarr_is_not_replaced(folder):
     once(lambda: (path / "thesis").mkdir(parents=True))
     with pytest.raises(ValueError, match="not a zarr folder"):
         ms.load(path)
-    with pytest.raises(ValueError, match="is not zarr"):
+    with pytest.raises(ValueError, match=r"not a zarr folder.*not replaced"):
         ms.save(path, A)
     once((path / "thesis").rmdir)
     ms.save(path, A)
@@ -158,19 +158,18 @@ def test_an_array_that_starts_empty_has_chunks_of_many_elements(folder):
 
 
 @pytest.mark.parametrize("version", [2, 3])
-def test_a_packed_array_keeps_what_decodes_it(folder, version):
+def test_stored_values_are_saved_with_what_decodes_them(folder, version):
     path, packing = folder / "a.zarr", {"scale_factor": 0.5, "_FillValue": -9}
     field = xr.DataArray([1.5, np.nan], dims="t", name="u")
     field.encoding = {"dtype": "i2", **packing}
     once(lambda: field.to_zarr(path, zarr_format=version) and None)
-    assert ms.file_info(path)["u"].attrs == packing
-    with pytest.raises(ValueError, match="is packed"):
-        ms.save(path, 2.5, append=True)
-    ms.save(path, ms.load(path), name="v", dims="t", attrs=packing)
+    assert ms.file_info(path, decode=False)["u"].attrs == packing
+    ms.save(path, ms.load(path, decode=False), name="v", dims="t", attrs=packing)
     assert_same(once(xr.load_dataset, path, engine="zarr")["v"].values, field.values)
 
 
 def test_a_fill_value_that_another_program_has_spelt_out(folder):
     path, attrs = folder / "a.zarr", {"_FillValue": "NaN"}
     once(lambda: zarr.create_array(path, data=A, attributes=attrs).shape)
-    assert ms.file_info(path)[""].attrs == attrs
+    assert np.isnan(ms.file_info(path, decode=False)[""].attrs["_FillValue"])
+    assert_holds(ms.load(path), A)

@@ -38,7 +38,7 @@ def _check_once(path: str, name: str | None, version: tuple[int, ...]) -> None:
 
 def _touch(name: str | None, node: Any) -> None:
     for key in node.attrs:
-        with suppress(OSError, TypeError):  # A type that h5py cannot read.
+        with suppress(OSError, TypeError, ValueError):  # A type that h5py cannot read.
             if node.attrs.get_id(key).dtype.hasobject:
                 node.attrs[key]
     if isinstance(node, h5py.Dataset):

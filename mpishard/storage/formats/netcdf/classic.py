@@ -1,77 +1,140 @@
-"""How long a classic netCDF file must be. The library would read zeros past the end of a short one."""
+"""Classic netCDF, through netCDF4: every rank reads, and the first one writes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from math import prod
-from typing import BinaryIO
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from threading import RLock
+from typing import Any
 
-from mpishard.storage.formats.interface import Refusal
+import netCDF4
+import numpy as np
 
-_ITEMSIZES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), 1))
+from mpishard.executor.memory.buffers import Array
+from mpishard.layout.box import Box, index_of
+from mpishard.storage.formats import netcdf_types
+from mpishard.storage.formats.interface import (
+    Entry,
+    Labels,
+    Refusal,
+    Target,
+    Writes,
+    check_length,
+    dims_or_default,
+    has_content,
+)
+from mpishard.storage.formats.netcdf.header import check_whole
+from mpishard.storage.formats.reading import entries_of
+from mpishard.storage.formats.slabs import slabs_of
+
+_LOCK = RLock()  # The library is not safe for threads, which the ranks of `simulate` are.
+_SPARE = "_spare"
 
 
-def check_whole(path: str) -> None:
-    with open(path, "rb") as file:
-        magic, size = file.read(4), os.path.getsize(path)
-        if magic[:3] == b"CDF" and (needed := _Header(file, size, magic[3]).end()) > size:
+class LibraryReader:
+    def __init__(self, path: str) -> None:
+        check_whole(path)
+        with _LOCK:  # Absolute, since the library takes some relative names for addresses.
+            self.file = netCDF4.Dataset(os.path.abspath(path), auto_complex=True)
+            self.file.set_auto_maskandscale(False)
+            self.file.set_auto_chartostring(False)
+
+    def names(self) -> list[str]:
+        return list(self.file.variables)
+
+    def describe(self, name: str) -> Entry | None:
+        if (found := self.file.variables.get(name)) is None:
+            return None
+        with _LOCK:
+            return Entry(found.shape, found.dtype, found.dimensions, _attributes(found))
+
+    def read(self, name: str, box: Box) -> Array:
+        with _LOCK:
+            return np.asarray(self.file[name][index_of(box)])
+
+    def labels(self) -> Labels:
+        with _LOCK:
+            unlimited = (name for name, dim in self.file.dimensions.items() if dim.isunlimited())
+            return Labels({"": _attributes(self.file)}, tuple(unlimited))
+
+    def close(self) -> None:
+        with _LOCK:
+            self.file.close()
+
+
+@contextmanager
+def open_draft(draft: str, target: Target) -> Iterator[Writes]:
+    """The format can remove no variable, and moves all to add one. So the others are written anew."""
+    model: Any = "NETCDF3_64BIT_OFFSET"
+    labels, kept = target.labels, {}
+    with ExitStack() as stack:
+        if target.mode != "replace" and has_content(target.path):
+            earlier = stack.enter_context(closing(LibraryReader(target.path)))
+            model, labels = earlier.file.data_model, earlier.labels()
+            kept = {k: v for k, v in entries_of(earlier).items() if k not in target.arrays}
+        if any(labels.groups):
+            raise Refusal(f"a {model} file has no groups.\nEnd the name in .nc.")
+        new = {
+            name: netcdf_types.fitted(name, entry, model) for name, entry in target.arrays.items()
+        }
+        with _LOCK:
+            file = netCDF4.Dataset(draft, "w", format=model)
+            stack.callback(_close, file)
+            _define(file, kept | new, labels)
+        for name, entry in kept.items():
+            for box in slabs_of(entry.shape, entry.dtype.itemsize):
+                _write(file[name], box, earlier.read(name, box))
+        yield {name: partial(_write, file[name]) for name in new}
+
+
+def _define(file: netCDF4.Dataset, entries: Mapping[str, Entry], labels: Labels) -> None:
+    file.set_fill_off()  # Else it is all written twice, and once more if closing fails.
+    _set_attributes(file, labels.groups.get("", {}), file.data_model)
+    # The library moves all variables whenever the header outgrows its room.
+    file.setncattr(_SPARE, " " * (4 * len(repr(entries)) if len(entries) > 1 else 1))
+    dims = {name: dims_or_default(name, entry) for name, entry in entries.items()}
+    later = {dim for each in dims.values() for dim in each[1:]}
+    unlimited = [dim for dim in labels.unlimited if dim not in later][:1]
+    lengths: dict[str, int] = {}
+    for name, entry in entries.items():
+        for dim, length in zip(dims[name], entry.shape):
+            if dim not in lengths:
+                file.createDimension(dim, None if dim in unlimited else length)
+            check_length(dim, length, lengths.setdefault(dim, length))
+        variable = file.createVariable(name, entry.dtype, dims[name])
+        variable.set_auto_maskandscale(False)
+        variable.set_auto_chartostring(False)
+        if _SPARE in file.ncattrs():
+            file.delncattr(_SPARE)
+        _set_attributes(variable, entry.attrs, file.data_model)
+
+
+def _set_attributes(owner: Any, attrs: Mapping[str, Any], model: str) -> None:
+    for key, value in attrs.items():
+        if np.asarray(value).dtype.kind == "U" and np.ndim(value):
             raise Refusal(
-                f"it is truncated. Its header describes {needed} bytes, but the file has {size}.\n"
-                "Copy or write the file again."
+                f"a {model} file cannot store the attribute {key!r}: {value!r:.100}.\nGive one string."
             )
+        if not isinstance(value, str | bytes):
+            value = netcdf_types.numbers(np.asarray(value), model)
+        # Under its own name, the library would cast a fill value such as NaN to the variable's type.
+        owner.setncattr(_SPARE * 2 if key == "_FillValue" else key, value)
+        if key == "_FillValue":
+            owner.renameAttribute(_SPARE * 2, key)
 
 
-class _Header:
-    """Walks the header, whose counts are limited by the size of the file."""
+def _attributes(owner: Any) -> dict[str, Any]:
+    found = {key: owner.getncattr(key) for key in owner.ncattrs()}
+    return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in found.items()}
 
-    def __init__(self, file: BinaryIO, size: int, version: int) -> None:
-        self._file, self._size = file, size
-        self._count_bytes, self._offset_bytes = 8 if version == 5 else 4, 4 if version == 1 else 8
 
-    def end(self) -> int:
-        """Where the last element ends."""
-        records = self._number()
-        lengths = [self._number() for _ in self._named_items()]
-        self._skip_attributes()
-        ends, slices = [0], []
-        for _ in self._named_items():
-            shape = [lengths[self._number()] for _ in range(self._count())]
-            self._skip_attributes()
-            size = prod(filter(None, shape)) * _ITEMSIZES[self._number(4)]
-            self._number()  # The size again, but too narrow for large variables.
-            end = self._number(self._offset_bytes) + size
-            if shape[:1] == [0]:
-                slices.append((end, size))
-            else:
-                ends.append(end)
-        # Records interleave their variables, each padded unless it is the only one.
-        stride = sum(size + -size % 4 * (len(slices) > 1) for _, size in slices)
-        return max(ends + [end + (records - 1) * stride for end, _ in slices if records])
+def _write(variable: Any, box: Box, elements: Array) -> None:
+    with _LOCK:
+        variable[index_of(box)] = netcdf_types.as_stored(elements, variable.dtype, variable.ndim)
 
-    def _number(self, width: int = 0) -> int:
-        data = self._file.read(width := width or self._count_bytes)
-        if len(data) < width:
-            raise ValueError("it ends within its header")
-        return int.from_bytes(data, "big")
 
-    def _count(self) -> int:
-        if (count := self._number()) > self._size - self._file.tell():
-            raise ValueError(f"its header lists {count} items, which the file cannot hold")
-        return count
-
-    def _skip(self, itemsize: int) -> int:
-        size = self._count() * itemsize
-        self._file.seek(size + -size % 4, os.SEEK_CUR)
-        return size
-
-    def _named_items(self) -> Iterator[None]:
-        self._number(4)  # The kind of list, which its place tells too.
-        for _ in range(self._count()):
-            if not self._skip(1):
-                raise ValueError("its header has an item without a name")
-            yield
-
-    def _skip_attributes(self) -> None:
-        for _ in self._named_items():
-            self._skip(_ITEMSIZES[self._number(4)])
+def _close(file: netCDF4.Dataset) -> None:
+    with _LOCK:
+        file.close()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import warnings
+import zipfile
 from collections.abc import Iterable
 from contextlib import suppress
 from itertools import product
@@ -12,7 +13,7 @@ from typing import Any, TypeAlias
 
 import zarr
 from zarr.abc.buffer import Buffer
-from zarr.storage import LocalStore
+from zarr.storage import LocalStore, ZipStore
 
 from mpishard.executor.protocols.atomic import write_whole
 from mpishard.storage.formats.registry import is_zarr
@@ -41,7 +42,7 @@ class SyncedStore(LocalStore):
             await self.set(key, value)
 
 
-def node_at(folder: Path) -> Node | None:
+def node_at(folder: Path | zipfile.Path, zipped: ZipStore | None = None) -> Node | None:
     """The array or group in a folder, by its own metadata and not by a consolidated copy."""
     if not is_zarr(folder):
         return None
@@ -49,9 +50,16 @@ def node_at(folder: Path) -> Node | None:
         is_array = json.loads((folder / "zarr.json").read_bytes())["node_type"] == "array"
     else:
         is_array = (folder / ".zarray").exists()
-    if is_array:
-        return zarr.open_array(SyncedStore(folder), mode="r+")
-    return zarr.open_group(SyncedStore(folder), mode="r+", use_consolidated=False)
+    options: dict[str, Any] = (
+        {"store": SyncedStore(folder), "mode": "r+"}
+        if isinstance(folder, Path)
+        else {"store": zipped, "path": folder.at, "mode": "r"}
+    )
+    return (
+        zarr.open_array(**options)
+        if is_array
+        else zarr.open_group(**options, use_consolidated=False)
+    )
 
 
 def drop_chunks_from(row: int, array: zarr.Array[Any], folder: Path) -> None:

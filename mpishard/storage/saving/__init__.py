@@ -1,0 +1,1 @@
+"""Turns what a user saves into what a format stores, without changing what anything means."""
