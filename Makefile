@@ -45,7 +45,7 @@ test-image:
 
 bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/run.py
-		$(BIN)/mpishard run -n 2 benchmarks/datasets.py
+	$(BIN)/mpishard run -n 2 benchmarks/datasets.py
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/service.py

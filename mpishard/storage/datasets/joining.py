@@ -83,7 +83,7 @@ def joined(files: Sequence[Skeleton], name: Hashable, dim: Hashable | None) -> x
     for number, (file, other) in enumerate(zip(files[1:], others), 1):
         try:
             if conversion := units.conversion(other.attrs, first.attrs):
-                variables[number] = other.copy(data=conversion(other.values))
+                variables[number] = other.copy(data=conversion.applied(other.values))
         except LookupError:
             texts = " and ".join(units.units_text(each.attrs) for each in (first, other))
             raise refusal(files[0], file, f"give {name!r} {texts}") from None

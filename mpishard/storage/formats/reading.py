@@ -70,7 +70,7 @@ def source_in(reader: Reader, path: str, name: str | None, decode: Decoding) -> 
             raise Refusal(f"{name!r} {stored.problem}.\nRead it with the program that wrote it.")
         if not decode:
             return Source(path, name, stored, reader, stored.dtype, np.asarray)
-        stored = stored._replace(attrs={**_units_of_bounds(reader, name, stored), **stored.attrs})
+        stored = with_units_of_bounds(reader.describe, name, stored)
         entry, decoded = unpacked(stored), Packing(stored.dtype, stored.attrs).decoded
         if decode == "times":
             decoded = partial(_as_times, stored.attrs)
@@ -126,13 +126,14 @@ def beside(name: str, other: str) -> str:
     return f"{name.rpartition('/')[0]}/{other}".lstrip("/")
 
 
-def _units_of_bounds(reader: Reader, name: str, entry: Entry) -> dict[str, Any]:
+def with_units_of_bounds(describe: Callable[[str], Entry | None], name: str, entry: Entry) -> Entry:
     """The bounds of times have the units of those times."""
     if len(entry.shape) == 2 and entry.dims and entry.dims[0] and "units" not in entry.attrs:
-        times = reader.describe(beside(name, entry.dims[0]))
+        times = describe(beside(name, entry.dims[0]))
         if times and beside(name, str(times.attrs.get("bounds"))) == name:
-            return {key: times.attrs[key] for key in units.KEYS if key in times.attrs}
-    return {}
+            found = {key: times.attrs[key] for key in units.KEYS if key in times.attrs}
+            return entry._replace(attrs={**found, **entry.attrs})
+    return entry
 
 
 def _as_times(attrs: Mapping[str, Any], stored: Array) -> Array:

@@ -38,7 +38,7 @@ class Conversion(NamedTuple):
         is_whole = given.kind in "iu" and self.scale.denominator == self.shift.denominator == 1
         return np.dtype("i8" if is_whole else "f8")
 
-    def __call__(self, values: Array) -> Array:
+    def applied(self, values: Array) -> Array:
         values = values.astype(self.dtype(values.dtype))
         no_time = values == np.iinfo("i8").min  # As xarray stores NaT.
         if values.dtype.kind == "f":

@@ -34,7 +34,7 @@ class Part(NamedTuple):
             )
         else:
             elements = source.read(box)
-        return self.conversion(elements) if self.conversion else elements
+        return self.conversion.applied(elements) if self.conversion else elements
 
 
 def parts_of(

@@ -55,7 +55,7 @@ def appended(offer: Offer, old: Entry) -> tuple[Entry, tuple[Coder, ...]]:
         raise refusal("Convert it with astype, if the loss is meant")
     coders: list[Coder] = []
     if conversion or str(given) != str(stored):
-        coders += [partial(decoded_copy, given), *([conversion] if conversion else [])]
+        coders += [partial(decoded_copy, given), *([conversion.applied] if conversion else [])]
         coders += [partial(stored.encoded, exact=not is_meant)] * (old.dtype.kind in "iufc")
     changed = {
         key: value

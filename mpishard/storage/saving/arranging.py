@@ -23,7 +23,13 @@ from mpishard.storage.formats.interface import (
     unreadable,
 )
 from mpishard.storage.formats.packing import Packing
-from mpishard.storage.formats.reading import beside, entries_of, open_reader, without_coordinates
+from mpishard.storage.formats.reading import (
+    beside,
+    entries_of,
+    open_reader,
+    with_units_of_bounds,
+    without_coordinates,
+)
 from mpishard.storage.formats.registry import format_to_read
 from mpishard.storage.formats.slabs import slab_elements, slab_shape
 from mpishard.storage.saving.appending import Coder, appended, decoded_copy
@@ -68,7 +74,11 @@ def arranged(request: Request, kind: str) -> tuple[Target, list[Storing]]:
                 storings.append(_compared(name, offer.entry, old))
                 continue
             if old and mode == "append":
-                arrays[name], coders = appended(offer, old)
+                new = with_units_of_bounds(
+                    {k: v.entry for k, v in offers.items()}.get, name, offer.entry
+                )
+                old = with_units_of_bounds(earlier.get, name, old)
+                arrays[name], coders = appended(offer._replace(entry=new), old)
             else:
                 offer = _inheriting(name, offer, earlier) if old else offer
                 arrays[name], coders = _stored(
@@ -176,7 +186,7 @@ def _compared(name: str, new: Entry, old: Entry) -> Storing:
     except LookupError:
         raise differs(name) from None
     decoded = partial(decoded_copy, Packing(new.dtype, new.attrs))
-    return Storing(name, (decoded, conversion) if conversion else (decoded,), is_there=True)
+    return Storing(name, (decoded, conversion.applied) if conversion else (decoded,), is_there=True)
 
 
 def differs(name: str) -> Refusal:

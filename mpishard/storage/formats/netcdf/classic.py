@@ -31,6 +31,8 @@ from mpishard.storage.formats.slabs import slabs_of
 
 _LOCK = RLock()  # The library is not safe for threads, which the ranks of `simulate` are.
 _SPARE = "_spare"
+# Under its own name, the library would cast a fill value such as NaN to an integer, or refuse it.
+_FILL_LATER = "_FillLater"
 
 
 class LibraryReader:
@@ -87,6 +89,10 @@ def open_draft(draft: str, target: Target) -> Iterator[Writes]:
             for box in slabs_of(entry.shape, entry.dtype.itemsize):
                 _write(file[name], box, earlier.read(name, box))
         yield {name: partial(_write, file[name]) for name in new}
+        with _LOCK:
+            for owner in (file, *file.variables.values()):
+                if _FILL_LATER in owner.ncattrs():
+                    owner.renameAttribute(_FILL_LATER, "_FillValue")
 
 
 def _define(file: netCDF4.Dataset, entries: Mapping[str, Entry], labels: Labels) -> None:
@@ -119,10 +125,7 @@ def _set_attributes(owner: Any, attrs: Mapping[str, Any], model: str) -> None:
             )
         if not isinstance(value, str | bytes):
             value = netcdf_types.numbers(np.asarray(value), model)
-        # Under its own name, the library would cast a fill value such as NaN to the variable's type.
-        owner.setncattr(_SPARE * 2 if key == "_FillValue" else key, value)
-        if key == "_FillValue":
-            owner.renameAttribute(_SPARE * 2, key)
+        owner.setncattr(_FILL_LATER if key == "_FillValue" else key, value)
 
 
 def _attributes(owner: Any) -> dict[str, Any]:
