@@ -25,8 +25,8 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, T], T], init_val:
 
     In a pure function under `jit` the body is compiled once, and the bounds may be run-time
     values. The state may be nested, and keeps its shapes, dtypes and shardings; a Python number in
-    it may become an array's scalar.
-    A body that needs the value of `i`, as `x[i]` does, is unrolled if the bounds are known.
+    it may become an array's scalar. A body that needs the value of `i`, as `x[i]` does, is unrolled
+    if the bounds are known.
     """
     if tracer := tracing():
         for bound in (lower, upper):

@@ -4,9 +4,12 @@ Whatever is not known to be harmless fails the proof, and the function is then r
 """
 
 import builtins
+import collections
+import dataclasses
 import dis
 import re
-from collections.abc import Callable, Iterable, Iterator
+import reprlib
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import fields, is_dataclass, make_dataclass
 from functools import cache, lru_cache, partial
 from importlib import import_module
@@ -47,12 +50,13 @@ _BUILTINS = (
 _LIBRARIES = {"math", "numpy", "numpy.fft", "numpy.linalg", "numpy.strings", "numpy.lib.scimath"}
 _LIBRARIES |= {"mpishard", "mpishard.fft", "mpishard.linalg", "mpishard.lax"}
 _IMPURE_MEMBERS = re.compile(
-    # Files, settings and memory; what runs a function on blocks; what tells a traced value apart
+    # Files, settings, memory and the clock; what runs a function on blocks; what tells a traced value apart
     r"_|save|load|genfrom|from(?!function)|memmap|file_info|Checkpoints|Program|connect|simulate"
     r"|[gs]et(_|err|buf)|errstate|printoptions|info|show_|test|profile|make_mesh|barrier|bcast|jit"
     r"|shard_map|callback|apply_along|vectorize|array(2|_repr|_str)|isscalar|iterable|.*_memory"
+    r"|datetime64"
 )
-_CONSTANTS = str | range | np.dtype | Mesh | Sharding | type(...)
+_CONSTANTS = range | np.dtype | Mesh | Sharding | type(...)
 _GENERATED = {
     *vars(NamedTuple("Bare", [])),
     *vars(make_dataclass("Bare", [], frozen=True, slots=True)),
@@ -67,6 +71,8 @@ _GENERATED |= {
     "__annotations__",
     "__orig_bases__",
 }
+_GENERATORS = {"<string>", collections.__file__, dataclasses.__file__, reprlib.__file__}
+"""The files that generated methods claim to be from."""
 _MISSING = object()
 
 
@@ -92,6 +98,9 @@ class Reads:
                 modules = [each for each in seen.values() if isinstance(each, ModuleType)]
                 members = (getattr(x, name) for x in modules for name in attributes & set(dir(x)))
                 waiting = [each for each in members if each is not None and id(each) not in seen]
+        functions = (x for x in seen.values() if callable(x) and not isinstance(x, type))
+        if any(not attributes.isdisjoint(getattr(x, "__dict__", ())) for x in functions):
+            raise Unproven  # It keeps state on a function, as in `step.dt`.
 
     def are_unchanged(self) -> bool:
         for read, held in self._watched:
@@ -104,10 +113,9 @@ class Reads:
         """What else must be pure, for this to be."""
         if type(value) is tuple or (isinstance(value, tuple) and is_bare((type(value), None, ()))):
             return value
-        if type(value) is partial and not value.keywords:
-            return value.func, *value.args
         if type(value) is partial:
             keywords = value.keywords
+            self._watch(keywords.__len__)
             return (
                 value.func,
                 *value.args,
@@ -121,6 +129,8 @@ class Reads:
             raise Unproven
         names, used = _names_in(value.__code__)
         attributes |= used
+        for part in ("__code__", "__defaults__"):  # A notebook's autoreload replaces these.
+            self._watched.append((partial(getattr, value, part), _held(getattr(value, part))))
         found = [self._watch(partial(value.__globals__.get, name, _MISSING)) for name in names]
         found = [
             getattr(builtins, name, x) if x is _MISSING else x for name, x in zip(names, found)
@@ -142,7 +152,7 @@ def is_data(value: Any) -> bool:
     if type(value) is slice:
         return all(x is None or is_number(x) for x in (value.start, value.stop, value.step))
     constant = value is None or isinstance(value, _CONSTANTS) or is_number(value)
-    return constant or type(value) is ShardedArray or is_plain_array(value)
+    return constant or type(value) in (str, ShardedArray) or is_plain_array(value)
 
 
 def _is_trusted(value: Any) -> bool:
@@ -167,15 +177,26 @@ def _pure_members() -> dict[int, Any]:
 
 
 def is_bare(structure: Structure) -> bool:
-    """Whether its containers' classes have nothing but their fields."""
+    """Whether its containers have nothing but their fields, or items under strings."""
     if structure is None:
         return True
-    kind, _, parts = structure
+    kind, keys, parts = structure
     names = (
         [each.name for each in fields(kind)] if is_dataclass(kind) else getattr(kind, "_fields", ())
     )
+    # Another key may have state, and a field that the instance lacks is read from its class.
+    if keys is not None and not ({*map(type, keys)} <= {str} and {*names} <= {*keys}):
+        return False
     own = (x for x in kind.__mro__ if x.__module__ not in ("builtins", "collections"))
-    return all(vars(x).keys() <= {*_GENERATED, *names} for x in own) and all(map(is_bare, parts))
+    members = (each for x in own for each in vars(x).items())
+    return all(_is_generated(*each, names) for each in members) and all(map(is_bare, parts))
+
+
+def _is_generated(name: str, member: Any, field_names: Container[str]) -> bool:
+    code = getattr(getattr(member, "__func__", member), "__code__", None)
+    if code and not name.startswith("__annotate") and code.co_filename not in _GENERATORS:
+        return False
+    return name in _GENERATED or name in field_names
 
 
 @lru_cache(maxsize=256)
@@ -190,7 +211,7 @@ def _names_in(code: CodeType) -> tuple[list[str], set[str]]:
         elif (
             each.opname in _IMPURE_CODES
             or (each.opname in ("STORE_DEREF", "DELETE_DEREF") and each.argval in code.co_freevars)
-            or (each.opname == "IS_OP" and before.opname != "LOAD_CONST")
+            or (each.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None))
         ):
             raise Unproven
     if any(name.startswith(_IMPURE_ATTRIBUTES) for name in attributes):

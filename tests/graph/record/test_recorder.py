@@ -1,5 +1,9 @@
 """Under jit, a function gives what it gives without, whatever it reads, changes or looks at."""
 
+import collections
+import dataclasses
+import enum
+import functools
 import random
 import types
 import warnings
@@ -39,7 +43,18 @@ def holders():
     yield lambda: wind, wind.fill
     yield lambda: deep.grid.dt, lambda dt: setattr(deep.grid, "dt", dt)
     yield names["helper"], lambda dt: names.update(dt=dt)
-    for each in (module, defaulted, slotted):
+    function, reloaded = (lambda: 0), (lambda dt=1.0: dt)
+    function.dt, bound = 1.0, functools.partial(lambda dt=1.0: dt)
+    yield bound, lambda dt: dt == 1 or bound.keywords.update(dt=dt)
+    yield reloaded, lambda dt: setattr(reloaded, "__defaults__", (dt,))
+    yield function, lambda dt: setattr(function, "__code__", eval(f"lambda: {dt}").__code__)
+
+    class Pair(collections.namedtuple("Pair", "dt")):
+        def __new__(cls):
+            return super().__new__(cls, table["dt"])
+
+    yield lambda: Pair().dt, lambda dt: table.update(dt=dt)
+    for each in (module, defaulted, slotted, function):
         yield lambda each=each: each.dt, lambda dt, each=each: setattr(each, "dt", dt)
 
 
@@ -55,6 +70,28 @@ def test_what_it_reads_may_change():
         for dt in (1.0, 2.0, 2.0, 3.0, 4.0, 5.0):
             change(dt)
             assert_matches(step(x), A * dt + 1)
+
+
+def test_what_an_argument_leads_to_may_change():
+    class Kind(enum.StrEnum):
+        ION = "ion"
+        dt = property(lambda self: species.dt)
+
+    @dataclasses.dataclass
+    class Settings:
+        dt: float = dataclasses.field(default=1.0, init=False)
+
+    x, species = ms.shard(A), Defaulted()
+    by_key = ms.jit(lambda fields: sum(key.dt * x for key, x in fields.items()))
+    by_attribute = ms.jit(lambda x, holder: x * holder.dt)
+    for dt in (1.0, 2.0):
+        species.dt = Settings.dt = dt
+        found = by_key({species: x}), by_attribute(x, Kind.ION), by_attribute(x, Settings())
+        assert_matches(list(found), [A * dt] * 3)
+
+
+def test_a_comparison_of_numbers_is_a_real_flag():
+    assert_matches(ms.jit(lambda x, t: x * 2 if (t > 0) is True else x)(ms.shard(A), 1), A * 2)
 
 
 def test_what_it_changes_is_changed_at_each_call():
