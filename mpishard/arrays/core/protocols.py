@@ -13,6 +13,7 @@ from mpishard.arrays.core.dispatch import FUNCTIONS, dispatch, takes_like
 from mpishard.errors import ShardingError
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core import WEAK_TYPES, ArrayValue, RunTimeNumber, bind
+from mpishard.ops.core.stack import on_top
 from mpishard.ops.loops.elementwise import elementwise_p
 
 _Method = Callable[..., Any]
@@ -51,7 +52,10 @@ def _operators(function: Any, forward: _Method | None = None) -> tuple[_Method, 
 
 
 def _dispatched(function: Any) -> _Method:
-    return lambda *arguments, **keywords: dispatch(function, arguments, keywords)
+    def method(*arguments: Any, **keywords: Any) -> Any:
+        return _as_eager(dispatch(function, arguments, keywords), function, arguments, keywords)
+
+    return method
 
 
 def _assignable(function: Any, doc: str) -> property:
@@ -80,6 +84,11 @@ class NumPyProtocols:
     __slots__ = ()
     _alias: Alias | None
     _value: ArrayValue
+    _has_value = True
+
+    @property
+    def _is_plain(self) -> bool:
+        return self._has_value and self._value.is_plain
 
     @property
     def _is_scalar(self) -> bool:
@@ -96,8 +105,10 @@ class NumPyProtocols:
         if method != "at" and "out" not in keywords:
             refuse_matrices(map(type, inputs))
         if ufunc.signature and method == "__call__":
-            return dispatch(ufunc, inputs, keywords)
-        return dispatch(getattr(np.ufunc, method), (ufunc, *inputs), keywords)
+            function = ufunc
+        else:
+            function, inputs = getattr(np.ufunc, method), (ufunc, *inputs)
+        return _as_eager(dispatch(function, inputs, keywords), function, inputs, keywords)
 
     def __array_function__(
         self,
@@ -111,9 +122,7 @@ class NumPyProtocols:
         found = dispatch(function, arguments, keywords)
         if len(types) > 1 and isinstance(found, NumPyProtocols):
             refuse_matrices(types)
-        return (
-            _kept_plain(found, [*arguments, *keywords.values()]) if self._value.is_plain else found
-        )
+        return _as_eager(found, function, arguments, keywords)
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -175,19 +184,31 @@ def _ready_values(inputs: Sequence[Any], kind: Any) -> list[Any] | None:
     return values
 
 
-def _kept_plain(result: Any, arguments: list[Any]) -> Any:
-    """Of plain arrays alone, NumPy's functions make plain ones. Notes that in the result."""
-    if all(each.is_plain for each in _values_in(arguments)):
-        for value in _values_in(result):
-            if is_replicated(value.spec):
-                value.is_plain = True
-    return result
+def _as_eager(found: Any, function: Any, arguments: Sequence[Any], keywords: Any) -> Any:
+    """In a trace, arrays stand in for NumPy's own. Notes which results do, and where that fails."""
+    if not ((top := on_top.get()) and top.traces):
+        return found
+    results = _arrays_in(found)
+    if all(each._is_plain for each in _arrays_in([*arguments, *keywords.values()])):
+        for each in results:
+            if each._has_value and is_replicated(each._value.spec):
+                each._value.is_plain = True
+            else:
+                top.note_difference()
+    # A real integer would pick a view, or repeat a list.
+    if function is operator.getitem and (indices := _arrays_in(arguments[1])):
+        if all(x._is_scalar for x in indices) and not all(x._is_scalar for x in results):
+            top.note_difference()
+    elif any(type(x) in (list, tuple) for x in arguments) and arguments[0] is np.multiply:
+        if any(x._is_scalar for x in _arrays_in(arguments)):
+            top.note_difference()
+    return found
 
 
-def _values_in(nested: Any) -> list[Any]:
+def _arrays_in(nested: Any) -> list[NumPyProtocols]:
     if isinstance(nested, list | tuple):
-        return [value for each in nested for value in _values_in(each)]
-    return [nested._value] if isinstance(nested, NumPyProtocols) else []
+        return [array for each in nested for array in _arrays_in(each)]
+    return [nested] if isinstance(nested, NumPyProtocols) else []
 
 
 def _wraps_arrays(kind: type) -> bool:
@@ -218,7 +239,10 @@ def function_behind(name: str) -> Any:
 
 def _method(name: str) -> _Method:
     def method(*arguments: Any, **keywords: Any) -> Any:
-        return dispatch(function_behind(name), arguments, keywords)
+        found = dispatch(function := function_behind(name), arguments, keywords)
+        if arguments[0]._is_scalar and isinstance(found, NumPyProtocols) and not found.ndim:
+            found._value.is_scalar = True
+        return _as_eager(found, function, arguments, keywords)
 
     method.__name__, method.__doc__ = name, f"As `numpy.ndarray.{name}`."
     return method

@@ -55,6 +55,7 @@ class Unsized(ShardedArray):
     """
 
     __slots__ = ("_choice", "_elements")
+    _has_value = False
 
     def __init__(self, elements: ShardedArray, choice: Choice) -> None:
         self._elements, self._choice, self._alias = elements, choice, elements._aliased()

@@ -5,6 +5,7 @@ from typing import Any
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.executor.sites import user_site
+from mpishard.graph.control.enclosed import watching
 from mpishard.graph.control.state import Tree, fitted, operand_for, shown
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
@@ -29,7 +30,7 @@ class Inner:
             shown(signature, tracer.input(signature.spec), x)
             for signature, x in zip(signatures, like)
         ]
-        with tracer.active():
+        with tracer.active(), watching(function, tracer.note_difference):
             self.returned = Tree(tracer, function(*given))
             self.sources = [tracer.value_of(operand_for(x)) for x in self.returned.leaves]
             """The outputs as the function gave them, before any was made to fit."""

@@ -55,9 +55,8 @@ class jit(CachedFunction):
         with suppress(Exception):  # Nothing has happened. The plain call raises it at its own line.
             reads = self._prove(arguments, keywords)
             trace = traced(self._function, arguments, keywords, limit=_LONGEST_TRACE)
-            if not trace.results.changes_containers and all(
-                map(_is_result, flatten(trace.returned)[0])
-            ):
+            leaves, structure = flatten(trace.returned)
+            if trace.is_exact and is_bare(structure) and all(map(_is_result, leaves)):
                 variants.traces = earlier + 1
                 return trace, reads
         return None

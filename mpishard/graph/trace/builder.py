@@ -57,11 +57,13 @@ class Traced(ArrayValue):
         return lack_of_values(conversions if what == ".local" else what)
 
     def __repr__(self) -> str:
+        self.tracer.note_difference()
         return "traced"
 
 
 class Builder(Interpreter):
     number: Callable[[Traced], RunTimeNumber]
+    traces = is_exact = True
     limit = inf
     """The most instructions that it takes."""
 
@@ -83,6 +85,10 @@ class Builder(Interpreter):
                 yield
         finally:
             self.finished = True
+
+    def note_difference(self) -> None:
+        self.is_exact = False
+        self.parent.note_difference()
 
     def input(self, spec: Spec) -> Traced:
         self.graph.inputs.append(Value(spec))

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.deferring import Deferred
 from mpishard.executor import ranks
@@ -47,7 +49,8 @@ def _when_run(function: Callable[..., Any], *values: Any) -> None:
         function(*values)
         return
     leaves, structure = flatten(values)
-    deferred = Deferred(leaves)
+    # The function may change these before the program comes to this point.
+    deferred = Deferred([x.copy() if type(x) in (np.ndarray, set) else x for x in leaves])
 
     def call(operands: tuple[Any, ...]) -> None:
         function(*unflatten(structure, deferred(operands)))

@@ -36,6 +36,8 @@ class Trace:
     """What the function returned. The arrays and traced numbers in it are the graph's outputs."""
     results: Results
     guards: Guards
+    is_exact: bool
+    """Whether the program may take the function's place, without anybody having asked for it."""
 
 
 def traced(
@@ -90,7 +92,8 @@ def traced(
     operands = [x._value if type(x := leaves[n]) is ShardedArray else x for n in positions]
     captured = list(tracer.captured)
     _note_overlaps(tracer.graph, [*operands, *captured])
-    return Trace(tracer.graph, positions, operands, captured, returned, results, guards)
+    is_exact = tracer.is_exact and not changes
+    return Trace(tracer.graph, positions, operands, captured, returned, results, guards, is_exact)
 
 
 def _varies(leaf: Any, outermost: bool) -> bool:

@@ -14,6 +14,9 @@ T = TypeVar("T")
 class Interpreter:
     """Leaves everything to its parent."""
 
+    traces = False
+    """Whether NumPy's own scalars and arrays are shown as sharded ones, which have no elements."""
+
     def __init__(self, parent: Interpreter) -> None:
         self.parent = parent
 
@@ -43,6 +46,9 @@ class Interpreter:
     def plain_root(self) -> int | None:
         """The rank to which a large plain array is best sent, unless all have it anyway."""
         return self.parent.plain_root()
+
+    def note_difference(self) -> None:
+        """Tells a trace that it does not mean quite what the eager calls do."""
 
 
 class Eager(Interpreter):
