@@ -15,6 +15,7 @@ from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core.checking import announce, checking_among, digest
 from mpishard.ops.core.fingerprints import Stamped, fingerprint
+from mpishard.ops.random.counter import Counter
 
 Outline: TypeAlias = list[Any]
 """The meaning of each instruction, and last of the outputs."""
@@ -46,29 +47,50 @@ def stamping(
     if not (place := next(places, None)) or not place.communicator.compares:
         return lambda executable: executable
     sharded = [value for value in graph.inputs if isinstance(value.spec, ArraySpec)]
-    shared, parts = set(map(aliases.root, {*graph.outputs, *sharded} - private)), []
+    shared = set(map(aliases.root, {*graph.outputs, *sharded} - private))
+    common = Graph(constants=graph.constants)
     for each in reversed(graph.instructions):
         if each.plan.steps or not shared.isdisjoint(
             map(aliases.root, (*each.results, *each.written))
         ):
             shared.update(map(aliases.root, each.operands))
-            parts += [each.primitive.identity([x.spec for x in each.operands], each.parameters)]
-    for inner in (graph, *(g for each in graph.walk() for g in each.subgraphs.values())):
-        parts += [
-            fingerprint(x) for v, x in inner.constants.items() if inner is not graph or v in shared
-        ]
+            common.instructions.append(each)
+    common.instructions.reverse()
     counted = [n for n, value in enumerate(graph.inputs) if aliases.root(value) in shared]
+    common.inputs = [graph.inputs[n] for n in counted]
+    common.outputs = [value for value in graph.outputs if value not in private]
+    parameters = (x for each in common.walk() for x in each.parameters.values())
+    counters = list(dict.fromkeys(x for x in parameters if isinstance(x, Counter)))
     roots = aliases.written_by(graph.instructions)
     written = [n for n, x in enumerate(graph.inputs) if x in sharded and aliases.root(x) in roots]
-    identity = hash(tuple(parts))
+    identity = _identity(common)
 
     def wrap(executable: Executable) -> Callable[[list[Any]], list[Any]]:
         talks = any(x.plan.communicates or x.has_effects for x in executable.graph.walk())
         stamped = Stamped(executable.__call__, identity, place, written, talks).__call__
         pick = getter(counted)
-        return lambda inputs: stamped(inputs, hash((identity, *map(fingerprint, pick(inputs)))))
+
+        def run(inputs: list[Any]) -> list[Any]:
+            given = (*pick(inputs), *map(Counter.tell, counters)) if counters else pick(inputs)
+            found: list[Any] = stamped(inputs, hash((identity, *map(fingerprint, given))))
+            return found
+
+        return run
 
     return wrap
+
+
+def _identity(graph: Graph) -> int:
+    """Covers what each instruction does and to which values, since `x - y` is not `y - x`."""
+    marks = {value: hash((n,)) for n, value in enumerate(graph.inputs)}
+    marks |= {value: hash((0, fingerprint(x))) for value, x in graph.constants.items()}
+    whole = 0
+    for each in graph.instructions:
+        own = each.primitive.identity([x.spec for x in each.operands], each.parameters)
+        bodies = map(_identity, each.subgraphs.values())
+        whole = hash((whole, own, *bodies, *[marks[x] for x in each.operands]))
+        marks |= {value: hash((whole, n)) for n, value in enumerate(each.results)}
+    return hash((whole, *[marks[x] for x in graph.outputs]))
 
 
 def compare_ranks(name: str, graph: Graph, lines: Outline, inputs: list[Any]) -> None:

@@ -32,6 +32,14 @@ FAULTS = {
     "a checkpoint": "[y.__iadd__(1) for _ in range(2 + rank)]; ms.Checkpoints(folder).save(1, y)",
     "a traced number": "ms.jit(lambda x, k: x * k)(x, 1.0 + rank).sum()",
     "a captured number": "ms.jit(lambda x: (x * rank).sum())(x)",
+    "traced operands": "f = ms.jit(lambda x, y, k: x - y if k else y - x); f(x, y, True); "
+    "f(x, y, rank > 0).sum()",
+    "traced results": "f = ms.jit(lambda x, k: [x + 1, x + 2][k]); f(x, 0); f(x, rank % 2).sum()",
+    "a traced body": "f = ms.jit(lambda x, k: ms.fori_loop(0, 3, lambda i, x: x + 1 if k else "
+    "x * 1, x)); f(x, True); f(x, rank > 0).sum()",
+    "a traced seed": "rng = ms.random.default_rng(rank); ms.jit(lambda: rng.random(9))().sum()",
+    "traced draws": "rng = ms.random.default_rng(0); f = ms.jit(lambda: rng.random(9)); "
+    "[f(), f()][rank % 2].sum()",
     "a recorded number": "ms.jit(lambda x: (x[1:] + x[:-1] * own.random()).sum())(x)",
 }
 SOUND = """
