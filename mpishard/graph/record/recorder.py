@@ -1,7 +1,8 @@
 """The interpreter that puts calls off for as long as nobody could tell."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import RLock
 from typing import Any
 
@@ -47,6 +48,7 @@ class Recorder(Interpreter):
         self._lock = RLock()
         """Another thread may need a pending value."""
 
+        self._outer_filters = warnings.filters
         self._note_settings()
 
     def bind(self, primitive: Primitive, operands: tuple[Any, ...], parameters: Any) -> Any:
@@ -54,7 +56,7 @@ class Recorder(Interpreter):
             if ERRSTATE.get(None) is not self._errstate or warnings.filters != self._filters:
                 self.flush()
                 self._note_settings()
-            may_wait = self._defers and primitive.scope == "program" and not primitive.staged
+            may_wait = self._exposure and primitive.scope == "program" and not primitive.staged
             if not (may_wait and (call := self._call(primitive, operands, parameters))):
                 self.flush()
             elif (site := site_of(call, recorded.__code__)).keeps_out(call):
@@ -67,7 +69,13 @@ class Recorder(Interpreter):
                         self.parent, call.place, self.flush, self._exposure
                     )
                 found = recording.add(call, site, operands)
-                if recording.is_urgent:
+                # Settings may differ between ranks, so even such a call goes through a recording.
+                # `catch_warnings` has its own filters, and must see the warnings before it ends.
+                if (
+                    recording.is_urgent
+                    or not self._defers
+                    or warnings.filters is not self._outer_filters
+                ):
                     self.flush()
                 return found
         return self.parent.bind(primitive, operands, parameters)
@@ -76,11 +84,15 @@ class Recorder(Interpreter):
         with self._lock:
             if recording := self._recording:
                 self._recording = None
-                recording.run()
+                if warnings.filters == self._filters:
+                    recording.run()
+                else:
+                    with _filtered_by(self._filters):
+                        recording.run()
 
     def finish(self) -> None:
         """A copy of the context, as in a thread, may still lead here."""
-        self._exposure, self._defers = None, False
+        self._exposure = None
         self.flush()
 
     def _call(
@@ -124,8 +136,15 @@ class Recorder(Interpreter):
         """A floating-point error that raises, or calls back, must do so at its own line."""
         self._errstate, self._filters = ERRSTATE.get(None), list(warnings.filters)
         actions = {"warn"} if self._errstate is None else set(np.geterr().values()) - {"ignore"}
-        harmless = not actions or (actions == {"warn"} and not _warnings_raise())
-        self._defers = harmless and self._exposure is not None
+        self._defers = not actions or (actions == {"warn"} and not _warnings_raise())
+
+
+@contextmanager
+def _filtered_by(filters: list[Any]) -> Iterator[None]:
+    """For calls that were made before the filters changed."""
+    with warnings.catch_warnings():
+        warnings.filters = list(filters)
+        yield
 
 
 def _warnings_raise() -> bool:
