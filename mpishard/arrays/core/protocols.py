@@ -188,24 +188,28 @@ def _as_eager(found: Any, function: Any, arguments: Sequence[Any], keywords: Any
     """In a trace, arrays stand in for NumPy's own. Notes which results do, and where that fails."""
     if not ((top := on_top.get()) and top.traces):
         return found
-    results = _arrays_in(found)
-    if all(each._is_plain for each in _arrays_in([*arguments, *keywords.values()])):
+    results, given = _arrays_in(found), _arrays_in([*arguments, *keywords.values()])
+    if given and all(each._is_plain for each in given):
         for each in results:
             if each._has_value and is_replicated(each._value.spec):
                 each._value.is_plain = True
             else:
                 top.note_difference()
-    # A real integer would pick a view, or repeat a list.
-    if function is operator.getitem and (indices := _arrays_in(arguments[1])):
-        if all(x._is_scalar for x in indices) and not all(x._is_scalar for x in results):
-            top.note_difference()
-    elif any(type(x) in (list, tuple) for x in arguments) and arguments[0] is np.multiply:
-        if any(x._is_scalar for x in _arrays_in(arguments)):
-            top.note_difference()
+    if _needs_an_integer(function, arguments, results):
+        top.note_difference()
     return found
 
 
-def _arrays_in(nested: Any) -> list[NumPyProtocols]:
+def _needs_an_integer(function: Any, arguments: Sequence[Any], results: list[Any]) -> bool:
+    """Whether a real scalar does what its stand-in cannot: pick a view, or repeat a list."""
+    if function is operator.getitem:
+        picks = {each._is_scalar for each in _arrays_in(arguments[1])} == {True}
+        return picks and not all(each._is_scalar for each in results)
+    repeats = any(type(x) in (list, tuple) for x in arguments) and arguments[0] is np.multiply
+    return repeats and any(each._is_scalar for each in _arrays_in(arguments))
+
+
+def _arrays_in(nested: Any) -> list[Any]:
     if isinstance(nested, list | tuple):
         return [array for each in nested for array in _arrays_in(each)]
     return [nested] if isinstance(nested, NumPyProtocols) else []
@@ -240,7 +244,7 @@ def function_behind(name: str) -> Any:
 def _method(name: str) -> _Method:
     def method(*arguments: Any, **keywords: Any) -> Any:
         found = dispatch(function := function_behind(name), arguments, keywords)
-        if arguments[0]._is_scalar and isinstance(found, NumPyProtocols) and not found.ndim:
+        if arguments[0]._is_scalar and type(found) is type(arguments[0]) and not found.ndim:
             found._value.is_scalar = True
         return _as_eager(found, function, arguments, keywords)
 
