@@ -87,9 +87,9 @@ class Communicator:
             )
         return self._transport
 
-    def agree(self, action: Callable[[], T]) -> list[T]:
+    def agree(self, action: Callable[[], T], name: str = "") -> list[T]:
         """What `action` returns on each rank. If it raises on any, it raises on all."""
-        name = called_function()
+        name = name or called_function()
         self.announce(name)
         return agree(self.transport, action, name, tag_for(getattr(action, "__qualname__", "")))
 

@@ -1,17 +1,18 @@
 """`jit`"""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import update_wrapper
 from types import MethodType
 from typing import Any
 
 import numpy as np
 
+from mpishard.errors import MismatchError
 from mpishard.graph.jit.lowering import lowered
 from mpishard.graph.jit.program import Program
 from mpishard.graph.record.recorder import recorded
 from mpishard.graph.runtime.cache import CachedFunction, Variants
+from mpishard.graph.runtime.likeness import Likeness
 from mpishard.graph.runtime.purity import Reads, Unproven, is_bare, is_data
 from mpishard.graph.trace.calls import Trace, traced
 from mpishard.graph.trace.numbers import Number
@@ -38,6 +39,7 @@ class jit(CachedFunction):
             )
         update_wrapper(self, function, updated=())
         super().__init__(function)
+        self._likeness = Likeness()
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -52,23 +54,28 @@ class jit(CachedFunction):
         if variants.traces >= _MOST_TRACES:
             return None
         variants.traces, earlier = _MOST_TRACES, variants.traces
-        with suppress(Exception):  # Nothing has happened. The plain call raises it at its own line.
+        try:
             reads = self._prove(arguments, keywords)
             trace = traced(self._function, arguments, keywords, limit=_LONGEST_TRACE)
-            leaves, structure = flatten(trace.returned)
-            if trace.is_exact and is_bare(structure) and all(map(_is_result, leaves)):
-                variants.traces = earlier + 1
-                return trace, reads
-        return None
+        except MismatchError:
+            raise
+        except Exception:  # Nothing has happened. The plain call raises it at its own line.
+            return None
+        leaves, structure = flatten(trace.returned)
+        if not (trace.is_exact and is_bare(structure) and all(map(_is_result, leaves))):
+            return None
+        variants.traces = earlier + 1
+        return trace, reads
 
     def _prove(self, arguments: Any, keywords: Any) -> Reads:
         try:
-            (reads := Reads()).prove(self._function)
+            data = (reads := Reads()).prove(self._function)
         except Unproven:
             self._is_impure = True
             raise
         leaves, structure = flatten((arguments, keywords))
-        if not (all(map(is_data, leaves)) and is_bare(structure)):
+        is_alike = self._likeness.holds([*leaves, *data], structure)
+        if not (is_alike and all(map(is_data, leaves)) and is_bare(structure)):
             raise Unproven
         return reads
 

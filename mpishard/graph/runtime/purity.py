@@ -43,6 +43,8 @@ _IMPURE_CODES = frozenset(
 )
 """With PUSH_EXC_INFO go `try` and `with`, which must see an error at its own line."""
 _IMPURE_ATTRIBUTES = ("_", "comm", "ctypes", "dump", "tofile", "gi_")
+_OWN_ATTRIBUTES = frozenset({"rank", "coords", "index", "local", "padded"})
+"""They differ between ranks, which might then trace different programs."""
 _BUILTINS = (
     "abs all any bool complex dict divmod enumerate float int len list map max min pow range "
     "reversed round slice sorted sum zip ValueError TypeError"
@@ -50,11 +52,12 @@ _BUILTINS = (
 _LIBRARIES = {"math", "numpy", "numpy.fft", "numpy.linalg", "numpy.strings", "numpy.lib.scimath"}
 _LIBRARIES |= {"mpishard", "mpishard.fft", "mpishard.linalg", "mpishard.lax"}
 _IMPURE_MEMBERS = re.compile(
-    # Files, settings, memory and the clock; what runs a function on blocks; what tells a traced value apart
+    # Files, settings, memory, the clock and the rank; what runs a function on blocks; what tells a
+    # traced value apart
     r"_|save|load|genfrom|from(?!function)|memmap|file_info|Checkpoints|Program|connect|simulate"
     r"|[gs]et(_|err|buf)|errstate|printoptions|info|show_|test|profile|make_mesh|barrier|bcast|jit"
     r"|shard_map|callback|apply_along|vectorize|array(2|_repr|_str)|isscalar|iterable|.*_memory"
-    r"|datetime64"
+    r"|datetime64|rank$"
 )
 _CONSTANTS = range | np.dtype | Mesh | Sharding | type(...)
 _GENERATED = {
@@ -86,21 +89,23 @@ class Reads:
     def __init__(self) -> None:
         self._watched: list[tuple[Callable[[], Any], Callable[[], Any]]] = []
 
-    def prove(self, function: Any) -> None:
-        """Raises `Unproven`, unless the function is pure for arguments that are data."""
-        waiting, seen, attributes = [function], dict[int, Any](), set[str]()
+    def prove(self, function: Any) -> list[Any]:
+        """The data that it reads. Raises `Unproven`, unless it is pure for arguments that are data."""
+        waiting, seen, attributes, data = [function], dict[int, Any](), set[str](), []
         while waiting:
-            value = waiting.pop()
+            if is_data(value := waiting.pop()):
+                data.append(value)
             if id(value) not in seen:
                 seen[id(value)] = value
                 waiting += self._parts(value, attributes)
             if not waiting:  # Any attribute that is named anywhere may be taken of any module.
                 modules = [each for each in seen.values() if isinstance(each, ModuleType)]
-                members = (getattr(x, name) for x in modules for name in attributes & set(dir(x)))
+                members = (getattr(x, n) for x in modules for n in sorted(attributes & {*dir(x)}))
                 waiting = [each for each in members if each is not None and id(each) not in seen]
         functions = (x for x in seen.values() if callable(x) and not isinstance(x, type))
         if any(not attributes.isdisjoint(getattr(x, "__dict__", ())) for x in functions):
             raise Unproven  # It keeps state on a function, as in `step.dt`.
+        return data
 
     def are_unchanged(self) -> bool:
         for read, held in self._watched:
@@ -214,7 +219,7 @@ def _names_in(code: CodeType) -> tuple[list[str], set[str]]:
             or (each.opname == "IS_OP" and (before.opname, before.argval) != ("LOAD_CONST", None))
         ):
             raise Unproven
-    if any(name.startswith(_IMPURE_ATTRIBUTES) for name in attributes):
+    if attributes & _OWN_ATTRIBUTES or any(x.startswith(_IMPURE_ATTRIBUTES) for x in attributes):
         raise Unproven
     return list(names), attributes
 

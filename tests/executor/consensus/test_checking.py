@@ -18,10 +18,6 @@ def diverged(x, odd):
     return whole
 
 
-def compiled_with(factor):
-    return ms.jit(lambda x: x * factor)
-
-
 def rows(x, **options):
     return ms.Sharding(x.mesh, x.mesh.names[0], **options)
 
@@ -55,7 +51,7 @@ FAULTS = {
     "reduction": lambda x, odd: collectives.all_reduce(A[0], x.mesh, 0, "max" if odd else "sum"),
     "compiled function": lambda x, odd: ms.jit(np.sum if odd else np.max)(x),
     "compiled argument": lambda x, odd: ms.jit(np.multiply)(x, odd + 0.5),
-    "compiled constant": lambda x, odd: compiled_with(odd + 2)(x),
+    "compiled constant": lambda x, odd: ms.jit(lambda x: x * (odd + 2))(x),
     "compiled creation": lambda x, odd: ms.jit(lambda: ms.ones(8 + odd).sum())(),
 }
 

@@ -176,6 +176,63 @@ def test_a_warning_that_is_an_error_can_be_caught_inside():
     assert_matches(step(ms.shard(A)), A)
 
 
+@pytest.mark.spmd(1, algorithms=[""], real=False)
+def test_each_call_warns_under_its_own_filters(recwarn):
+    @ms.jit
+    def step(x):
+        loud = 1 / x + 1
+        with warnings.catch_warnings(action="error"):
+            x = x * 1
+        with warnings.catch_warnings(action="ignore"):
+            quiet = np.log(x) + 1
+        with warnings.catch_warnings(record=True) as caught:
+            counted = np.sqrt(x - 1) + 1
+        return len(caught), loud, quiet, counted
+
+    assert step(ms.shard(A))[0] == 1
+    assert ["divide" in str(each.message) for each in recwarn] == [True]
+    recwarn.clear()
+
+
+@pytest.mark.parametrize("how", ["list", "array", "result", "flag"])
+def test_one_rank_may_keep_the_log(how):
+    rank = ms.rank()
+
+    def listed(u, t, log):
+        u[1:] += u[:-1]
+        peak = u.max()
+        if rank == 0:
+            log.append(peak)
+
+    def stored(u, t, log):
+        u[1:] += u[:-1]
+        peak = u.max()
+        if log is not None:
+            log[t] = peak
+
+    def returned(u, t, log):
+        u[1:] += u[:-1]
+        peak = u.max()
+        return None if ms.rank() else peak
+
+    def flagged(u, t, log):
+        u[1:] += u[:-1]
+        peak = u.max()
+        return float(peak) if log else None
+
+    def run(decorate, u):
+        step, log = {
+            "list": (listed, []),
+            "array": (stored, None if rank else np.zeros(3)),
+            "result": (returned, None),
+            "flag": (flagged, rank == 0),
+        }[how]
+        step = decorate(step)
+        return repr([[step(u, t, log) for t in range(3)], log, u.sum()])
+
+    assert run(ms.jit, ms.shard(A)) == run(lambda f: f, A.copy())
+
+
 def test_only_a_pure_function_is_skipped():
     rate, table, x = 2.0, [2.0], ms.shard(A)
 
