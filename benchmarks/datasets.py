@@ -63,7 +63,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gib", type=float, default=1, help="the size of the decoded dataset")
     parser.add_argument("--split", default="time", help="time, lat or lon")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options, rig = parser.parse_args(), Rig()
     comm, folder = rig.comm, folder_for(rig)
     source, ours, theirs = (folder / name for name in ("in.nc", "ours.zarr", "theirs.zarr"))
@@ -88,7 +88,8 @@ def main():
         missed = seconds / plain > target or memory >= FILE_MEMORY_TARGET
         ms.print(
             f"{work} a dataset: xarray {time_text(plain)}, mpishard {time_text(seconds)}, ratio "
-            f"{seconds / plain:.2f} (at most {target}), extra memory {size_text(memory)}{' MISSED' * missed}"
+            f"{seconds / plain:.2f} (at most {target}), "
+            f"extra memory {size_text(memory)}{' MISSED' * missed}"
         )
 
 

@@ -138,8 +138,7 @@ def saving(path: str) -> Iterator[None]:
         yield
     except OverflowError as error:
         raise ValueError(
-            f"cannot save {path!r}, where new records must be stored as the earlier ones are. In {error}.\n"
-            ""
+            f"cannot save {path!r}: new records are stored as the earlier ones are, and in {error}.\n"
             "Load the array, and save it again together with them."
         ) from None
     except OSError:

@@ -90,7 +90,8 @@ def open_draft(draft: str, target: Target) -> Iterator[Writes]:
                 _write(file[name], box, earlier.read(name, box))
         yield {name: partial(_write, file[name]) for name in new}
         with _LOCK:
-            for owner in (file, *file.variables.values()):
+            owners: list[Any] = [file, *file.variables.values()]
+            for owner in owners:
                 if _FILL_LATER in owner.ncattrs():
                     owner.renameAttribute(_FILL_LATER, "_FillValue")
 
