@@ -13,7 +13,8 @@ from support.differential import assert_matches
 TESTS = Path(__file__).parents[1]
 DEMO = TESTS.parent / "examples/terrain.py"
 RESUMABLE = TESTS.parent / "examples/resumable.py"  # Tested with the checkpoints.
-EXAMPLES = sorted(set(TESTS.parent.glob("examples/*.py")) - {DEMO, RESUMABLE})
+ANOMALIES = TESTS.parent / "examples/anomalies.py"  # Tested beside xarray.
+EXAMPLES =  sorted(set(TESTS.parent.glob("examples/*.py")) - {DEMO, RESUMABLE, ANOMALIES})
 PROGRAMS = sorted(TESTS.glob("programs/*.py"))
 
 WITHOUT_MPISHARD = SimpleNamespace(

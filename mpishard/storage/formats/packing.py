@@ -13,6 +13,7 @@ from mpishard.storage.formats.interface import Refusal
 MARKS = ("_FillValue", "missing_value")
 SCALING = ("scale_factor", "add_offset")
 KEYS = (*MARKS, *SCALING, "_Unsigned")
+_PIECE = 1 << 15  # Elements. The passes over so many stay in the cache.
 
 
 class Packing:
@@ -66,11 +67,16 @@ class Packing:
         """
         if values.dtype == self.stored and not self.applies:
             return values
+        stored, flat = np.empty(values.shape, self.stored), values.reshape(-1)
+        for start in range(0, flat.size, _PIECE):
+            piece = slice(start, start + _PIECE)
+            stored.reshape(-1)[piece] = self._encoded(flat[piece], exact)
+        return stored
+
+    def _encoded(self, values: Array, exact: bool) -> Array:
         given, missing = values, values != values
         if self.scales:
-            values = np.subtract(
-                values, self.offset or 0, out=np.empty(values.shape, "f8"), dtype="f8"
-            )
+            values = np.subtract(values, self.offset or 0, dtype="f8")
             values /= 1 if self.scale is None else self.scale
         if self._signed.kind in "fc":
             with np.errstate(over="ignore"):
@@ -93,7 +99,7 @@ class Packing:
             wrong &= ~missing
         if wrong.any():
             raise OverflowError(f"{given[wrong][0]} does not fit into {self}")
-        return stored.astype(self.stored, copy=False)
+        return stored
 
     def portable(self, as_json: bool) -> Packing | None:
         """The same with attributes that any file can hold, if those give the same values."""

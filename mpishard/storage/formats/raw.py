@@ -76,7 +76,7 @@ def write_block(path: str, header: bytes, block: Block) -> None:
         file.seek(stripe.start)
         file.write(header[stripe.start : stripe.stop])
         file.write(data[max(stripe.start - first, 0) : max(stripe.stop - first, 0)].data)
-        _start_syncing(file, stripe)
+        start_syncing(file, stripe)
 
     unit = _ALIGNMENTS[size // place.size >= _STRIPE_BYTES]
     ends = [min(round(size * rank / place.size / unit) * unit, size) for rank in range(place.size)]
@@ -203,7 +203,7 @@ def _check_length(file: BinaryIO, found: int, wanted: int) -> None:
         )
 
 
-def _start_syncing(file: BinaryIO, stripe: range) -> None:
+def start_syncing(file: BinaryIO, stripe: range) -> None:
     """Have the disk take a stripe while the next is gathered. Dirty pages stay in the cache."""
     if sys.platform == "linux" and stripe:
         os.posix_fadvise(file.fileno(), stripe.start, len(stripe), os.POSIX_FADV_DONTNEED)

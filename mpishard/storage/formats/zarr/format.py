@@ -5,10 +5,11 @@ from __future__ import annotations
 import warnings
 from base64 import b64encode
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import zarr
@@ -71,6 +72,7 @@ def drafting(target: Target, communicator: Communicator) -> Iterator[dict[str, D
                 name: _draft(array, found[name].rows or 0, communicator.size)
                 for name, array in arrays.items()
             }
+            communicator.agree(reported("save", target.path)(partial(_sync, arrays.values())))
         except Exception:
             for name, array in arrays.items():  # They may be what has filled the disk.
                 drop_chunks_from(found[name].rows or 0, array, folders[name])
@@ -124,6 +126,8 @@ def _grown(folder: Path, entry: Entry, rows: int | None) -> zarr.Array[Any]:
     """An array that is long enough in memory only."""
     if not isinstance(stored := node_at(folder), zarr.Array):
         raise Refusal("this rank cannot see it.\nCheck that every node sees the file system.")
+    assert isinstance(stored.store, SyncedStore)
+    stored.store.unsynced = [] if rows is None else None
     grown = tuple(n + (rows or 0) * (dim == 0) for dim, n in enumerate(entry.shape))
     return zarr.Array(
         zarr.AsyncArray(  # type: ignore[call-overload]
@@ -138,6 +142,11 @@ def _draft(array: zarr.Array[Any], rows: int, ranks: int) -> Draft:
         array[index_of(box)] = np.asarray(elements, array.dtype)
 
     return Draft(write, ranks, array.shards or array.chunks, rows)
+
+
+def _sync(arrays: Iterable[zarr.Array[Any]]) -> None:
+    for array in arrays:
+        cast(SyncedStore, array.store).finish()
 
 
 def _publish(arrays: Mapping[str, zarr.Array[Any]], target: Target) -> None:

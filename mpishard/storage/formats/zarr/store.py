@@ -15,7 +15,8 @@ import zarr
 from zarr.abc.buffer import Buffer
 from zarr.storage import LocalStore, ZipStore
 
-from mpishard.executor.protocols.atomic import write_whole
+from mpishard.executor.protocols.atomic import sync, write_whole
+from mpishard.storage.formats.raw import start_syncing
 from mpishard.storage.formats.registry import is_zarr
 
 Node: TypeAlias = "zarr.Array[Any] | zarr.Group"
@@ -25,6 +26,8 @@ class SyncedStore(LocalStore):
     """zarr's own does not sync, and a chunk that a crash has lost would read as fill values."""
 
     _failure: OSError | None = None
+    unsynced: list[Path] | None = None
+    """A list if nobody looks at the folder yet, so that one wait at the end will do."""
 
     async def set(self, key: str, value: Buffer) -> None:
         if self._failure:  # zarr goes on with its other chunks, even after the call has raised.
@@ -32,7 +35,13 @@ class SyncedStore(LocalStore):
         try:
             for folder in reversed(Path(key).parents[:-1]):  # Never a root that has been removed.
                 (self.root / folder).mkdir(exist_ok=True)
-            write_whole(self.root / key, value.as_numpy_array().data, below=self.root)
+            if self.unsynced is None:
+                write_whole(self.root / key, value.as_numpy_array().data, below=self.root)
+                return
+            with open(self.root / key, "wb") as file:
+                file.write(value.as_numpy_array().data)
+                start_syncing(file, range(file.tell()))
+            self.unsynced.append(Path(key))
         except OSError as error:
             self._failure = error
             raise
@@ -40,6 +49,11 @@ class SyncedStore(LocalStore):
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         if not (self.root / key).exists():
             await self.set(key, value)
+
+    def finish(self) -> None:
+        keys = self.unsynced or []
+        for each in (*keys, *{folder for key in keys for folder in key.parents}):
+            sync(self.root / each)
 
 
 def node_at(folder: Path | zipfile.Path, zipped: ZipStore | None = None) -> Node | None:
