@@ -75,6 +75,10 @@ class Context:
 
         return WORLD.rank, WORLD.size
 
+    @property
+    def has_started(self) -> bool:
+        return self._world is not None
+
     # Not cached_property: Python 3.11 would hold one lock for all simulated ranks as they agree.
     @property
     def world(self) -> Communicator:

@@ -23,7 +23,9 @@ def rank_count() -> int:
 
 
 def barrier() -> None:
-    """Wait until all ranks have come here."""
+    """Wait until all ranks have come here. A controller first runs what it has put off."""
+    if remote := client():
+        remote.flush()
     current().world.agree(lambda: None)
 
 

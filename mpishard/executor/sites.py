@@ -25,10 +25,14 @@ def user_site(frame: FrameType | None = None) -> str:
     """The innermost `file:line` outside this package, or that of the call which is being replayed."""
     frame = frame or sys._getframe(1)
     while frame.f_back and _is_ours(frame):
-        if frame.f_code in _REPLAYS and (site := frame.f_locals.get("site")):
-            return str(site)
+        if site := replayed_site(frame):
+            return site
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def replayed_site(frame: FrameType) -> str | None:
+    return frame.f_locals.get("site") if frame.f_code in _REPLAYS else None
 
 
 def user_frame(depth: list[int]) -> FrameType:

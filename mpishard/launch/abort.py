@@ -46,7 +46,7 @@ def watch_the_exit() -> None:
 
     def hook(kind: type[BaseException], error: BaseException, tb: TracebackType | None) -> None:
         try:
-            if previous is sys.__excepthook__ and ending.is_rank():
+            if previous is sys.__excepthook__ and ending.is_rank() and not ending.is_controller:
                 say("".join(traceback.format_exception(kind, error, tb)))
             else:
                 previous(kind, error, tb)
@@ -55,6 +55,11 @@ def watch_the_exit() -> None:
                 ending.notice(1)
 
     sys.excepthook = hook
+
+
+def stand_down() -> None:
+    """For a controller, which dismisses the other ranks itself however it ends."""
+    _ending().is_controller = True
 
 
 def end_job(last_words: str, status: int = 1) -> None:
@@ -81,7 +86,7 @@ class _Ending:
     def __init__(self) -> None:
         from mpishard.launch.exit_status import on_uncaught_exit
 
-        self._process, self._status = os.getpid(), 0
+        self._process, self._status, self.is_controller = os.getpid(), 0, False
         os.environ[_RANKS_PROCESS] = str(self._process)
         on_uncaught_exit(self.notice)
         atexit.register(self._finish)
@@ -93,7 +98,7 @@ class _Ending:
 
     def notice(self, status: int) -> None:
         """Python is about to exit with this status."""
-        if status and not self._status and self.is_rank():
+        if status and not self._status and self.is_rank() and not self.is_controller:
             self._status = status
             _start_mpi_to_end_it()
             # For a thread that Python waits for, and an exit handler that waits for other ranks.

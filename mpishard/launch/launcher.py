@@ -47,8 +47,8 @@ class Launch(NamedTuple):
         return " ".join([*settings, shlex.join(self.command)])
 
 
-def launch(ranks: int, arguments: Sequence[str]) -> Launch:
-    """How to run `python *arguments` on so many ranks."""
+def launch(ranks: int, arguments: Sequence[str], module: str = "mpi4py") -> Launch:
+    """How to run `python -m module *arguments` on so many ranks."""
     if ":" in arguments:
         raise LaunchError(
             "the launcher would take the argument ':' for the start of a second program.\n"
@@ -78,7 +78,7 @@ def launch(ranks: int, arguments: Sequence[str]) -> Launch:
             ]
     wanted["PYTHONHASHSEED"] = "0"  # Else each rank has its own order of a set of strings.
     # Under `-m mpi4py`, a rank that fails before it has imported mpishard ends the others too.
-    command = [*start, sys.executable, "-m", "mpi4py", *arguments]
+    command = [*start, sys.executable, "-m", module, *arguments]
     return Launch(command, {name: v for name, v in wanted.items() if not os.environ.get(name)})
 
 

@@ -17,6 +17,7 @@ from mpishard.service.address import Address, read_address
 from mpishard.service.job import Job
 from mpishard.service.link import Link
 from mpishard.service.remote import Remote
+from mpishard.service.socket_link import SocketLink
 
 _LAST_WORDS_BYTES = 2000
 
@@ -42,9 +43,9 @@ def connect(path: str | os.PathLike[str] | None = None, *, ranks: int | None = N
             job, address, link = _private(count, resources)
         else:
             address = read_address(Path(path).expanduser())
-            link = Link(address, lambda: "See the service's own output, and connect again.")
+            link = SocketLink(address, lambda: "See the service's own output, and connect again.")
         resources.callback(link.close)
-        contexts.append(remote := Remote(link, shares_files=isinstance(address.where, str)))
+        contexts.append(remote := Remote(link))
         resources.callback(contexts.remove, remote)
         return Connection(link, job, resources.pop_all())
 
@@ -108,4 +109,4 @@ def _private(count: int, resources: ExitStack) -> tuple[Job, Address, Link]:
         address = job.address()
     if address is None:
         raise LaunchError(f"the ranks did not start; try `mpishard doctor`. {last_words()}")
-    return job, address, Link(address, last_words)
+    return job, address, SocketLink(address, last_words)

@@ -19,9 +19,7 @@ from mpishard.service.link import Link
 class Held:
     def __init__(self, link: Link, name: str) -> None:
         self.link, self.name = link, name
-
-    def __del__(self) -> None:
-        self.link.dropped.append(self.name)
+        link.drop_with(self, name)
 
 
 class Root(ArrayValue):

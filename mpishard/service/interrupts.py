@@ -15,7 +15,7 @@ class Interrupts:
     """Within its `with` block, SIGINT takes effect only where it is allowed, or at the end."""
 
     def __enter__(self) -> Self:
-        self._is_allowed = self._is_pending = False
+        self._is_allowed = self.is_pending = False
         self._usual: Any = None
         if threading.current_thread() is threading.main_thread():  # No other gets signals.
             self._usual = set_handler(signal.SIGINT, self._handle)
@@ -24,19 +24,19 @@ class Interrupts:
     def __exit__(self, *exception: object) -> None:
         if self._usual is not None:
             set_handler(signal.SIGINT, self._usual)
-        if self._is_pending:
+        if self.is_pending:
             signal.raise_signal(signal.SIGINT)
 
     def allowed_during(self, action: Callable[..., T], *arguments: Any) -> T:
         self._is_allowed = True
         try:
-            if self._is_pending:
+            if self.is_pending:
                 signal.raise_signal(signal.SIGINT)
             return action(*arguments)
         finally:
             self._is_allowed = False
 
     def _handle(self, number: int, frame: Any) -> None:
-        self._is_pending = not (self._is_allowed and callable(self._usual))
-        if not self._is_pending:
+        self.is_pending = not (self._is_allowed and callable(self._usual))
+        if not self.is_pending:
             self._usual(number, frame)

@@ -1,165 +1,67 @@
-"""The client's end of the wire: one request at a time, and never half of one, even on Ctrl-C."""
+"""A client's way to the ranks: a socket, or a call if the client is rank 0 itself."""
 
 import threading
-import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
+from weakref import ref
 
-from mpishard.errors import LaunchError, ServiceError
 from mpishard.executor.transport.interface import Bytes
-from mpishard.service.address import Address
-from mpishard.service.interrupts import Interrupts
-from mpishard.service.wire import BROKEN, HANDSHAKE_SECONDS, Message, Wire, release
-
-T = TypeVar("T")
-
-_TIDY_SECONDS = 0.5
-_INTERRUPT, _NO_ANSWER = Message.of({"interrupt": True}), Message.of({})
+from mpishard.service.elements import Elements
+from mpishard.service.wire import Message
 
 
-class Link:
-    def __init__(self, address: Address, last_words: Callable[[], str]) -> None:
-        self._wire, self.rank_count = _admitted(address)
-        self._last_words = last_words
-        self._lock = threading.RLock()
-        self.dropped: deque[str] = deque()
-        """What the ranks may let go. Finalisers add to it, and the next request takes it along."""
+class Link(ABC):
+    elements: Elements | None = None
+    """The short way to single elements, if the client is in rank 0's process."""
+
+    def __init__(self, rank_count: int, shares_files: bool) -> None:
+        self.rank_count = rank_count
+        self.shares_files = shares_files
+        """Whether the client's folders are the ranks' too."""
+        self.lock = threading.RLock()
+        self.dropped: deque[Any] = deque()
+        """What the ranks may let go, which the next request takes along."""
+        self._names: dict[Any, str] = {}
         self.ended: str | None = None
         """Why nothing more can be asked."""
-        self._loose_ends: deque[Message] = deque()
-        """One message for each request that was given up. It makes the ranks leave that, and reply."""
-        self._is_untidy, self._last_use = False, 0.0
-        threading.Thread(target=self._tidy_when_idle, name="mpishard client", daemon=True).start()
 
+    @abstractmethod
     def request(
         self,
         fields: dict[str, Any],
         buffers: Sequence[Bytes],
         read: Callable[[Message], Any],
-        answer: Callable[[dict[str, Any], Any], Message] = lambda *_: _NO_ANSWER,
+        answer: Callable[[dict[str, Any], Any], Message],
     ) -> tuple[dict[str, Any], Any]:
-        """The reply's fields, and what `read` makes of it. Meanwhile the ranks may ask back.
+        """The reply's fields, and what `read` makes of it. Meanwhile the ranks may ask back."""
 
-        Ctrl-C takes effect only in `answer`, and while waiting.
-        """
-        with self._lock, Interrupts() as interrupts:
-            self._settle(interrupts)
-            dropped = [self.dropped.popleft() for _ in range(len(self.dropped))]
-            try:
-                message = Message.of(fields | {"dropped": dropped}, buffers)
-            except Exception:
-                self.dropped += dropped
-                raise
-            while "call" in (reply := self._trade(message, interrupts)).fields:
-                try:
-                    message = interrupts.allowed_during(answer, reply.fields, read(reply))
-                    self._settle(interrupts)
-                except BaseException:
-                    self._loose_ends.append(_NO_ANSWER)
-                    raise
-            return reply.fields, read(reply)
+    def drop_with(self, holder: object, name: str) -> None:
+        """No Python runs when the holder goes, since a Ctrl-C in a finaliser would be lost."""
+        self._names[ref(holder, self.dropped.append)] = name
 
     def close(self) -> None:
         self.ended = self.ended or (
-            "the connection to the service has been closed, and its arrays are gone.\n"
+            "the connection to the ranks has been closed, and its arrays are gone.\n"
             "Call gather() or ms.save before closing, to keep an array."
         )
-        self._wire.hang_up()
-        with self._lock:
-            self._wire.close()
 
     def leave_to_parent(self) -> None:
-        """In a forked child, which must neither talk on the wire nor keep it open."""
+        """In a forked child, which must neither talk to the ranks nor keep them."""
         self.ended = (
-            "this process is a fork of the one that called ms.connect, and cannot share its "
-            "connection.\nPass it x.gather(), or use threads."
+            "this process is a fork of the one that drives the ranks, and cannot share them.\n"
+            "Pass the array to it as an argument of a pool's task or as x.gather(), or use threads."
         )
-        self._lock = threading.RLock()  # A thread that the child lacks may have held it.
-        self._wire.close()
+        self.lock = threading.RLock()  # A thread that the child lacks may have held it.
 
-    def _trade(self, message: Message, interrupts: Interrupts) -> Message:
-        self._transfer(self._wire.send, message)
-        self._is_untidy = True
+    def _message(self, fields: dict[str, Any], buffers: Sequence[Bytes]) -> Message:
+        if "alone" in fields:  # The other ranks would not hear of it.
+            return Message.of(fields, buffers)
+        gone = [self.dropped.popleft() for _ in range(len(self.dropped))]
+        names = [self._names.pop(each, each) for each in gone]
         try:
-            interrupts.allowed_during(self._wire.wait)
-        except BaseException:
-            self._loose_ends.appendleft(_INTERRUPT)
+            return Message.of(fields | {"dropped": names}, buffers)
+        except Exception:
+            self.dropped += names
             raise
-        self._last_use = time.monotonic()
-        return self._transfer(self._wire.receive)
-
-    def _transfer(self, action: Callable[..., T], *arguments: Message) -> T:
-        """Whatever stops a message halfway ends the connection."""
-        if not self.ended:
-            try:
-                return action(*arguments)
-            except BaseException as error:
-                self._wire.hang_up()
-                self.ended = self.ended or (
-                    "the connection to the service is lost, and its arrays with it: the service was "
-                    f"stopped, or a rank has died.\n{self._last_words()}"
-                )
-                if not isinstance(error, BROKEN):
-                    raise
-        raise ServiceError(self.ended)
-
-    def _settle(self, interrupts: Interrupts) -> None:
-        """Hears out the replies to requests that were given up, and drops what they made."""
-        while self._loose_ends:
-            fields = self._trade(self._loose_ends.popleft(), interrupts).fields
-            self.dropped += fields.get("made", ())
-            if "call" in fields:
-                self._loose_ends.appendleft(_NO_ANSWER)
-
-    def _tidy_when_idle(self) -> None:
-        while not self.ended:
-            time.sleep(_TIDY_SECONDS)
-            is_idle = time.monotonic() - self._last_use > _TIDY_SECONDS
-            if is_idle and (self._is_untidy or self.dropped) and self._lock.acquire(blocking=False):
-                with suppress(ServiceError):
-                    self.request({"verb": "tidy", "arguments": []}, (), lambda _: None)
-                self._is_untidy = False
-                self._lock.release()
-
-
-def _admitted(address: Address) -> tuple[Wire, int]:
-    try:
-        wire = Wire(address.dial())
-    except OSError as error:
-        raise ServiceError(
-            f"no service answers at {address}: {error}.\nIf it has ended, start it again. From "
-            "another machine, serve with --port and forward that port with ssh -L."
-        ) from None
-    try:
-        greeting: dict[str, Any] = {}
-        with suppress(*BROKEN):
-            if wire.shake_hands(address.key.encode(), serving=False) and wire.wait(
-                HANDSHAKE_SECONDS
-            ):
-                greeting = wire.receive().fields
-        _check_welcome(address, greeting)
-    except BaseException:
-        wire.close()
-        raise
-    wire.give_up_on_stalls()
-    return wire, greeting["ranks"]
-
-
-def _check_welcome(address: Address, greeting: dict[str, Any]) -> None:
-    if not greeting:
-        raise ServiceError(
-            f"what listens at {address} has not accepted the key, or has not answered.\n"
-            "Each start of a service makes a new key: use the connection file of the running one."
-        )
-    if greeting["release"] != release():
-        raise LaunchError(
-            f"the service runs mpishard {greeting['release']}, and this is {release()}.\n"
-            "Install the same release on both sides."
-        )
-    if greeting["busy"]:
-        raise ServiceError(
-            f"the service at {address} is busy: it serves one client at a time.\n"
-            "Close the other connection, which may be this process's own, or start another service."
-        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -16,10 +16,14 @@ from mpishard.executor.client import Client, needs_a_rank
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.context import Place
 from mpishard.executor.events import Event
+from mpishard.executor.memory.buffers import Array
 from mpishard.executor.sites import user_site
 from mpishard.graph.ir.graph import Graph
+from mpishard.graph.record.exposure import Exposure
+from mpishard.graph.record.recorder import Recorder
 from mpishard.graph.serialization.admission import Unsaveable, admit
 from mpishard.graph.serialization.graphs import graph_fields
+from mpishard.layout.slicing import BasicIndex
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.comm.movement import gather_p, item_p
 from mpishard.ops.core import ERRSTATE, ArrayValue, Block, Interpreter, Primitive
@@ -28,19 +32,19 @@ from mpishard.ops.core.interpreter import Eager
 from mpishard.ops.core.operands import bytes_of
 from mpishard.service.failures import read_failure
 from mpishard.service.handles import Handle, Held, Root
+from mpishard.service.interrupts import Interrupts
 from mpishard.service.link import Link
 from mpishard.service.values import Reader, Writer
 from mpishard.service.wire import LARGE_BYTES, MAX_BUFFER_BYTES, Message, check_size
 
 
 class Remote(Client, Interpreter):
-    """The ranks as a client sees them. `shares_files` says that its folders are theirs too."""
+    """The ranks as a client sees them. A recorder stands above it, so it is sent whole programs."""
 
-    def __init__(self, link: Link, shares_files: bool) -> None:
+    def __init__(self, link: Link) -> None:
         Client.__init__(self, link.rank_count)
         Interpreter.__init__(self, Eager())
-        self.interpreter = self
-        self.link, self._shares_files = link, shares_files
+        self.interpreter, self.link = Recorder(self, Exposure(None)), link
         self._folder: tuple[int, int] | None = None
         self._reader = Reader(self.place(), self._resolve)
         self._roots: WeakValueDictionary[int, Root] = WeakValueDictionary()
@@ -61,6 +65,37 @@ class Remote(Client, Interpreter):
         if primitive is item_p and getattr(operands[0], "held", None) in self._latest_element:
             return self._latest_element.pop(operands[0].held)
         return self._send(primitive, *operands, **parameters)
+
+    def flush(self) -> None:
+        self.interpreter.flush()
+
+    @property
+    def is_recording(self) -> bool:
+        return bool(self.interpreter.is_recording)
+
+    def read(self, value: Any, index: BasicIndex) -> Array:
+        found: Array = self._of_elements("read", value, index)
+        return found
+
+    def write(self, value: Any, index: BasicIndex, elements: Array) -> None:
+        self._latest_element = {}
+        self._of_elements("write", value, index, elements)
+
+    def _of_elements(self, verb: str, value: Handle, *arguments: Any) -> Any:
+        self.flush()
+        held, link = value.held, self.link
+        if held.link is not link or link.ended:
+            value.check_current()
+        if link.elements is None:
+            writer = Writer(self._refer)
+            fields = {
+                "verb": verb,
+                "arguments": writer.value((held.name, *arguments)),
+                "alone": True,
+            }
+            return self._converse(fields, writer, {})
+        with link.lock, Interrupts():
+            return getattr(link.elements, verb)(held.name, *arguments)
 
     def require_rank(self, what: str) -> None:
         raise needs_a_rank(what)
@@ -88,10 +123,12 @@ class Remote(Client, Interpreter):
             fields = {"verb": "compile", "graph": graph_fields(graph, writer)}
         program = self._converse(fields, writer, {})
 
-        def run(inputs: Sequence[Any]) -> list[Any]:
-            outputs, written = self._ask("run", program, tuple(inputs), kept=kept)
+        def run(inputs: Any, takes_over: bool = False) -> list[Any]:
+            plain = {n: each for n, each in enumerate(inputs) if type(each) is np.ndarray}
+            given = inputs if takes_over else list(inputs)
+            outputs, written = self._ask("run", program, given, kept=kept, sent=given.clear)
             for number, elements in written.items():
-                inputs[number][...] = elements
+                plain[number][...] = elements
             return list(outputs)
 
         return run
@@ -102,6 +139,7 @@ class Remote(Client, Interpreter):
         self._profiles[held.name] = events
         try:
             yield lambda path: self._ask("save_profile", held, path)
+            self.flush()
         finally:
             del self._profiles[held.name]
 
@@ -116,13 +154,17 @@ class Remote(Client, Interpreter):
     def _attached(self, comm: Any) -> Communicator:
         raise needs_a_rank("make_mesh with comm=")
 
-    def _ask(self, verb: str, *arguments: Any, kept: Any = None, **fields: Any) -> Any:
-        if self._shares_files and verb != "enter_folder":
+    def _ask(
+        self, verb: str, *arguments: Any, kept: Any = None, sent: Any = None, **fields: Any
+    ) -> Any:
+        """`sent` is called once the arguments are written down, and may let go of them."""
+        self.flush()
+        if self.link.shares_files and verb != "enter_folder":
             self._share_folder()
         writer = Writer(self._refer)
         with _explained():
             fields |= {"verb": verb, "arguments": writer.value(arguments)}
-        return self._converse(fields, writer, kept)
+        return self._converse(fields, writer, kept, sent)
 
     def _share_folder(self) -> None:
         """It goes by the inode, since a folder may be deleted and made anew under its name."""
@@ -134,21 +176,26 @@ class Remote(Client, Interpreter):
         except (FileNotFoundError, PermissionError):
             pass  # Only a relative path needs it.
 
-    def _converse(self, fields: dict[str, Any], writer: Writer, kept: dict[str, Any]) -> Any:
-        if (size := sum(map(len, writer.buffers))) >= LARGE_BYTES:
+    def _converse(
+        self, fields: dict[str, Any], writer: Writer, kept: dict[str, Any], sent: Any = None
+    ) -> Any:
+        if (size := sum(map(len, writer.buffers))) >= LARGE_BYTES and not self.link.elements:
             self._ask("find_room", size)
         self._latest_element, profiles = {}, self._profiles.copy()
         fields |= {"site": user_site(), "profiles": list(profiles)}
         if ERRSTATE.get(None) is not None:  # NumPy's other actions would call into this process.
             actions = np.geterr().items()
             fields["errstate"] = {k: v if v in ("ignore", "raise") else "warn" for k, v in actions}
-        reply, value = self.link.request(
-            fields, writer.buffers, self._value, partial(self._answer, kept)
-        )
+        with self.link.lock:  # Another thread's request must not take along what `sent` drops.
+            if sent:
+                sent()
+            reply, value = self.link.request(
+                fields, writer.buffers, self._value, partial(self._answer, kept)
+            )
         for events in profiles.values():
             events += (Event(*each) for each in reply.get("events", ()))
-        for warning in map(read_failure, reply.get("warnings", ())):
-            warn(str(warning), type(warning))
+        for each in reply.get("warnings", ()):
+            warn(str(warning := read_failure(each)), type(warning), each["site"])
         if "error" in reply:
             raise read_failure(reply["error"])
         return value

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,8 @@ from mpishard.ops.core.operands import bytes_of
 from mpishard.ops.core.primitive import PRIMITIVES
 from mpishard.service.values import Reader
 from mpishard.service.wire import LARGE_BYTES
+
+_MOST_PROGRAMS = 64
 
 
 class Kept:
@@ -50,6 +52,9 @@ class Session:
         self.held: dict[str, Any] = {}
         """Blocks, programs and profiles, by the names that the client knows them by."""
         self._kept: dict[str, Kept] = {}
+        self._written = lru_cache(_MOST_PROGRAMS)(lambda program: written_inputs(program.graph))
+
+        self._context.place().buffers.work_in_strips = {}
         self.reader = Reader(self._context.place(), self._resolve)
         self._verbs: dict[str, Callable[..., Any]] = {
             "bind": self._bind,
@@ -64,10 +69,34 @@ class Session:
         }
 
     def perform(self, request: dict[str, Any]) -> Any:
-        verb = named(self._verbs, request["verb"], "request")
-        if "graph" in request:
-            return verb(request["graph"])
-        return verb(*self.reader.value(request["arguments"]))
+        """What the client has dropped may be among the arguments, and is then freed after its last use."""
+        try:
+            verb = named(self._verbs, request["verb"], "request")
+            arguments = (
+                (request["graph"],)
+                if "graph" in request
+                else self.reader.value(request["arguments"])
+            )
+        finally:
+            for name in request.get("dropped", ()):
+                self.held.pop(name, None)
+        return verb(*arguments)
+
+    def check_selection(self, name: Any, index: Any, values: Any = None) -> None:
+        """Once the owners are told, nothing may fail."""
+        shape, dtype, _ = named(self.held, name, "array").spec
+        ends = ([*entry[:1], *entry[-1:]] if type(entry) is range else [entry] for entry in index)
+        inside = (
+            type(at) is int and 0 <= at < n
+            for each, n in zip(ends, shape, strict=True)
+            for at in each
+        )
+        lengths = tuple(len(entry) for entry in index if type(entry) is range)
+        if not (
+            all(inside)
+            and (values is None or (values.dtype == dtype and values.shape in ((), lengths)))
+        ):
+            raise ValueError(f"the selection {index!r:.100} does not fit an array of shape {shape}")
 
     def tidy(self) -> None:
         """Gives the memory of dropped arrays back to the system."""
@@ -104,12 +133,11 @@ class Session:
         self._kept = {}  # The graph holds them from here on.
         return Executable(compiled(read_graph(fields, self.reader)))
 
-    def _run(self, program: Executable, inputs: tuple[Any, ...]) -> Any:
+    def _run(self, program: Executable, inputs: list[Any]) -> Any:
         """The outputs, and the plain inputs that it has written, by their positions."""
-        outputs = program(inputs)
-        plain = [n for n, each in enumerate(inputs) if type(each) is np.ndarray]
-        written = written_inputs(program.graph) if plain else []
-        return outputs, {n: inputs[n] for n in plain if written[n]}
+        plain = {n: each for n, each in enumerate(inputs) if type(each) is np.ndarray}
+        outputs = program(inputs, takes_over=True)
+        return outputs, {n: each for n, each in plain.items() if self._written(program)[n]}
 
     def _use_device(self, device: str) -> None:
         self._context.place(device=device)

@@ -328,7 +328,7 @@ def test_ctrl_c_loses_nothing():
 @pytest.fixture
 def alone_on_the_wire(connection):
     """Keeps the thread that tidies up off the wire."""
-    with contexts[-1].link._lock:
+    with contexts[-1].link.lock:
         yield
 
 

@@ -52,6 +52,8 @@ class Buffers:
         """Those who keep views of the scratch, and must let go when it is outgrown."""
         self.compiled_loops: set[Hashable] = set()
         self.is_done_compiling = False
+        self.work_in_strips: dict[Hashable, list[int]] | None = None
+        """For a controller, whose loops may never come again: what each has cost uncompiled."""
 
     def check(self, dtype: np.dtype[Any]) -> None:
         """Raise if this device cannot hold the dtype."""

@@ -57,3 +57,8 @@ def _count_when_unshared() -> int:
     view = np.empty(1)[:]
     array = view.base
     return getrefcount(array)
+
+
+def is_only_holder(view: Array) -> bool:
+    """Whether nothing but this view refers to its bases."""
+    return not _has_other_holders(view)

@@ -26,7 +26,7 @@ _TRAVERSABLE = 1 << 14  # Py_TPFLAGS_HAVE_GC
 
 
 class Exposure:
-    def __init__(self, outermost: CodeType, *roots: Any) -> None:
+    def __init__(self, outermost: CodeType | None, *roots: Any) -> None:
         """`roots` are the function and its arguments, and `outermost` is what calls it."""
         self._outermost, self._roots = outermost, roots
 

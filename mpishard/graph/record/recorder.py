@@ -26,7 +26,9 @@ from mpishard.ops.core.stack import on_top
 
 
 def recorded(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-    """Calls the function. Once it has returned or raised, all of its calls have been run."""
+    """Calls the function. Once it has returned or raised, all of its calls have been run or passed on."""
+    if isinstance(current_interpreter(), Recorder):  # A controller records everything anyway.
+        return function(*arguments, **keywords)
     exposure = Exposure(recorded.__code__, function, arguments, keywords)
     recorder = Recorder(current_interpreter(), exposure)
     top, hook = on_top.set(recorder), deferred.set(recorder.flush)
@@ -79,6 +81,10 @@ class Recorder(Interpreter):
                     self.flush()
                 return found
         return self.parent.bind(primitive, operands, parameters)
+
+    @property
+    def is_recording(self) -> bool:
+        return self._recording is not None
 
     def flush(self) -> None:
         with self._lock:

@@ -96,8 +96,8 @@ class Recording:
 
     def run(self) -> None:
         for slot in self._slots.values():
-            if type(value := self._values[slot]) is self._pending:
-                self._settle(value)
+            if type(self._values[slot]) is self._pending:
+                self._settle(self._values[slot])
         try:
             if self._entries:
                 self._context.run(self._run)
@@ -141,6 +141,8 @@ class Recording:
         if compiles and (program := known.compiled(outputs, self._parent)):
             inputs = [values[slot] for slot in known.inputs]
             marks = self._fingerprints() if self._place.communicator.compares else {}
+            if not marks:  # An input that the program has dropped is freed after its last use.
+                values[:] = [None] * len(values)
             for slot, found in zip(outputs, program(inputs, hash(tuple(marks.values())))):
                 self._fill(slot, found)
             for slot in (*self._slots.values(), *outputs) if marks else ():

@@ -55,7 +55,7 @@ class Known:
         entries, place = self._entries, self._entries[0][0].place
         run = parent.compile(graph, executable_of)
         if not isinstance(run, Executable):
-            return lambda inputs, mark: run(inputs)
+            return lambda inputs, mark: run(inputs, takes_over=True)
         if (
             place.size > 1
             and not self.communicating

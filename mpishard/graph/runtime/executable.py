@@ -1,6 +1,6 @@
 """Runs a graph: a plain replay, for which all that can be worked out beforehand has been."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -42,11 +42,16 @@ class Executable:
         """For inputs of one kind and place, each instruction's routine once it has been needed."""
 
     @replaying
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        """From blocks, plain arrays and numbers to the same."""
+    def __call__(self, inputs: Any, takes_over: bool = False) -> list[Any]:
+        """From blocks, plain arrays and numbers to the same.
+
+        With `takes_over` it empties the list, so that an input too is let go after its last use.
+        """
         kinds = tuple([each.frame if type(each) is Block else type(each) for each in inputs])
         routines = self._routines.get(kinds) or self._unresolved(kinds)
         values = [*inputs, *self._start]
+        if takes_over:
+            inputs.clear()
         for slot in self._exposed:
             values[slot] = values[slot].copy()
         token = shows_copies.set(False)

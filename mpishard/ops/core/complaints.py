@@ -11,12 +11,12 @@ from mpishard.ops.core.operands import Spec
 from mpishard.ops.core.primitive import no_result, primitive
 
 
-def warn(message: str, category: type = RuntimeWarning) -> None:
-    """A warning that points at the user's line."""
+def warn(message: str, category: type = RuntimeWarning, site: str | None = None) -> None:
+    """A warning that points at `site`, or else at the user's line."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("mpishard."):
         level, frame = level + 1, frame.f_back
-    file, _, line = user_site().rpartition(":")
+    file, _, line = (site or user_site()).rpartition(":")
     if frame and line.isdigit() and (file, int(line)) != (frame.f_code.co_filename, frame.f_lineno):
         shown = frame.f_globals.setdefault("__warningregistry__", {})  # The call is being replayed.
         warnings.warn_explicit(message, category, file, int(line), registry=shown)

@@ -6,7 +6,7 @@ from mpishard.executor.context import Place
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import Plan, Primitive, Routine, Spec
 from mpishard.ops.core.operands import sharded_among
-from mpishard.ops.loops.choice import kernel_for
+from mpishard.ops.loops.choice import until_it_pays
 from mpishard.ops.loops.engine import LoopRoutine
 from mpishard.ops.loops.plan import PlacedLoop
 from mpishard.ops.sharding.fetch import Fetch
@@ -18,9 +18,14 @@ def _plan(*specs: Spec, space: ArraySpec, results: tuple[ArraySpec, ...], **fiel
     placed = PlacedLoop(specs, space=space, results=tuple(made), **fields)
 
     def prepare(place: Place) -> Routine:
-        kernel = kernel_for(placed.loop, place.buffers, space.layout.largest_block)
+
         fetches = {n: Fetch(divided, 0, place) for n, divided in placed.broadcast.items()}
-        return LoopRoutine(placed, place, kernel, fetches).run
+        return until_it_pays(
+            placed.loop,
+            place.buffers,
+            space.layout.largest_block,
+            lambda kernel: LoopRoutine(placed, place, kernel, fetches).run,
+        )
 
     return Plan(made[0] if len(made) == 1 else tuple(made) or None, prepare, placed.steps)
 

@@ -1,0 +1,30 @@
+"""NumPy, with its large arrays split over the ranks. `mpishard run --numpy` gives it to a script.
+
+Most names are NumPy's very own, which find a large array among their arguments by themselves.
+"""
+
+from importlib import import_module as _import_module
+from importlib.util import find_spec as _find_spec
+from typing import Any as _Any
+
+import numpy as _numpy
+
+from mpishard.numpy.makers import NAMES as _NAMES
+from mpishard.numpy.script.rewriting import rewrite_notebook_cells as _rewrite_notebook_cells
+
+__all__ = list(_numpy.__all__)
+globals().update({name: value for name, value in vars(_numpy).items() if name in __all__} | _NAMES)
+globals().pop("random", None)
+_rewrite_notebook_cells()
+
+
+def __getattr__(name: str) -> _Any:
+    ours = name == "random" and _find_spec(f"{__name__}.random")
+    globals()[name] = found = (
+        _import_module(f"{__name__}.random") if ours else getattr(_numpy, name)
+    )
+    return found
+
+
+def __dir__() -> list[str]:
+    return dir(_numpy)

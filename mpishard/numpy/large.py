@@ -1,0 +1,404 @@
+"""The large array of an unchanged script. It does all that an `ndarray` does."""
+
+from __future__ import annotations
+
+import mmap
+import operator
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import product
+from math import prod
+from opcode import opname
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.protocols import defers_to
+from mpishard.numpy import indexing
+from mpishard.numpy.calls import NOT_DISTRIBUTED, Function, call, fresh, on_controller, pinned
+from mpishard.numpy.growing import broadcast_shape, growing, grown, result_shape
+from mpishard.numpy.layouts import align
+from mpishard.numpy.origins import is_installed
+from mpishard.numpy.sizes import limit
+from mpishard.numpy.storage import Storage, in_own_order, scattered
+from mpishard.numpy.views import Form, View
+
+_UNRESERVED = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
+_ELEMENTWISE = {np.where, np.clip, np.copyto, np.isclose, np.putmask}
+_KEEPS_THE_MEMORY = (
+    "numpy.ma.",
+    "numpy.matrixlib.",
+    "numpy.lib._stride_tricks",
+    "numpy._core.records",
+    "numpy.ctypeslib",
+)
+_INQUIRIES = {
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.iscomplexobj,
+    np.isrealobj,
+    np.can_cast,
+    np.common_type,
+}
+
+
+class HoldsLarge(Exception):
+    """Stops NumPy's `array` before it gathers a member of a list."""
+
+    callers: set[Any] = set()  # noqa: RUF012
+
+
+def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
+    """An elementwise call without keywords. Most of a script's calls come here."""
+    views, largest, is_simple = [], 0, True
+    for each in inputs:
+        if type(each) is Array:
+            views.append(each)
+            largest = max(largest, each.size)
+        elif type(each) not in _NUMBERS:
+            is_simple = False
+    if largest < limit.elements:
+        if prod(shape := broadcast_shape(inputs) or ()) >= limit.elements:
+            return grown(function, inputs, {}, shape, aligned=True)
+        return growing(function(*[x.fetch() if type(x) is Array else x for x in inputs]))
+    if is_simple:
+        arrays = [view.resolved() for view in views]
+        if np.ndarray not in map(type, arrays) and not (len(views) > 1 and align(views, arrays)):
+            given = iter(arrays)
+            try:
+                found = function(*[next(given) if type(x) is Array else x for x in inputs])
+            except NOT_DISTRIBUTED:
+                found = None
+            if found is not None:
+                return tuple(map(fresh, found)) if type(found) is tuple else fresh(found)
+    return call(function, inputs, {}, elementwise=True)
+
+
+def _takes_over(other: Any) -> bool:
+    """Whether a container such as a pandas Series, or a matrix, has its own meaning for the call."""
+    kind = type(other)
+    if (
+        kind is Array
+        or kind in _NUMBERS
+        or kind is np.ndarray
+        or getattr(other, "stands_for_ndarray", False)
+    ):
+        return False
+    return defers_to(other) or getattr(other, "__array_priority__", 0) > 0
+
+
+def _operators(name: str) -> tuple[Function, Function, Function]:
+    """`a + b`, `b + a` and `a += b`."""
+    function, in_place = (
+        getattr(operator, f"__{name}__", divmod),
+        getattr(operator, f"__i{name}__", None),
+    )
+
+    def applied(a: Any, b: Any) -> Any:
+        if name != "matmul":
+            return apply_ufunc(function, (a, b))
+        return grown(function, (a, b), {}, result_shape(np.matmul, "__call__", (a, b)) or ())
+
+    def forward(self: Array, other: Any) -> Any:
+        return function(np.asarray(self), other) if _takes_over(other) else applied(self, other)
+
+    def reflected(self: Array, other: Any) -> Any:
+        return function(other, np.asarray(self)) if _takes_over(other) else applied(other, self)
+
+    def update(self: Array, other: Any) -> Any:
+        assert in_place
+        if self.size < limit.elements and getattr(other, "size", 0) < limit.elements:
+            self.store(in_place(self.fetch(), other.fetch() if type(other) is Array else other))
+            return self
+        return call(in_place, (self, other), {}, elementwise=name != "matmul")
+
+    return forward, reflected, update
+
+
+def _unary(function: Function) -> Function:
+    return lambda self: apply_ufunc(function, (self,))
+
+
+@cache
+def _method_named(name: str) -> Function:
+    """As a function that takes plain and sharded arrays alike."""
+    return lambda x, /, *arguments, **keywords: getattr(x, name)(*arguments, **keywords)
+
+
+def _method(name: str, run: Callable[..., Any] = call) -> Function:
+    def method(self: Array, /, *arguments: Any, **keywords: Any) -> Any:
+        return run(_method_named(name), (self, *arguments), keywords)
+
+    method.__name__, method.__doc__ = name, getattr(np.ndarray, name).__doc__
+    return method
+
+
+def _attribute(name: str) -> property:
+    get = operator.attrgetter(name)
+    return property(
+        lambda self: call(get, (self,), {}), lambda self, value: get(self).__setitem__(..., value)
+    )
+
+
+class Array(View):
+    __slots__ = ()
+    __hash__ = None  # type: ignore[assignment]
+    __array_priority__, device = 0.0, "cpu"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        if any(map(_takes_over, inputs)) and not any(
+            isinstance(x, np.ndarray) and _takes_over(x) for x in inputs
+        ):
+            return on_controller(getattr(ufunc, method), inputs, keywords)
+        is_plain = method == "__call__" and not ufunc.signature
+        if is_plain and not keywords:
+            return apply_ufunc(ufunc, inputs)
+        function = getattr(ufunc, method)
+        if "out" not in keywords and (shape := result_shape(ufunc, method, inputs)):
+            return grown(function, inputs, keywords, shape, is_plain)
+        return call(function, inputs, keywords, elementwise=is_plain)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        if function in _INQUIRIES:
+            return function(
+                *[x._stand_in() if type(x) is Array else x for x in arguments], **keywords
+            )
+        if function in (np.shares_memory, np.may_share_memory):
+            storages = {x.form.storage.first if type(x) is Array else None for x in arguments[:2]}
+            if None in storages:  # A plain array can have its memory only while it is pinned.
+                return function(
+                    *[
+                        x.resolved()
+                        if type(x) is Array and isinstance(x.resolved(), np.ndarray)
+                        else np.empty(0)
+                        if type(x) is Array
+                        else x
+                        for x in arguments
+                    ],
+                    **keywords,
+                )
+            return len(storages) == 1 and pinned(function, arguments, keywords)
+        return call(function, arguments, keywords, elementwise=function in _ELEMENTWISE)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """Another library's copy is read-only, since a write to it would be lost."""
+        caller = sys._getframe(1)
+        if caller.f_code in HoldsLarge.callers:
+            raise HoldsLarge
+        if not copy and dtype in (None, self.dtype):
+            pin = self.form.storage.pin() if _is_numpys_own_view(caller) else None  # noqa: F841
+            if isinstance(self.form.resolved(), np.ndarray):
+                return self.resolved()
+        plain = self.fetch()
+        if self.size >= limit.elements and isinstance(array := self.resolved(), ShardedArray):
+            plain = in_own_order(plain, array)
+        found = np.asarray(plain, dtype)
+        found.flags.writeable = bool(copy) or found is not plain
+        return found
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        """Only for code that reads it by name, as Pillow does. NumPy is to call `__array__`."""
+        caller = sys._getframe(1)
+        if not opname[caller.f_code.co_code[caller.f_lasti]].startswith("LOAD_ATTR"):
+            raise AttributeError("__array_interface__")
+        plain = np.ascontiguousarray(self.__array__())
+        return {
+            **plain.__array_interface__,
+            "data": plain.data.toreadonly(),
+            "strides": plain.strides,
+        }
+
+    def __buffer__(self, flags: int) -> memoryview:
+        return memoryview(self.__array__())
+
+    __getitem__, __setitem__ = indexing.getitem, indexing.setitem
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
+    __rshift__, __rrshift__, __irshift__ = _operators("rshift")
+    __and__, __rand__, __iand__ = _operators("and")
+    __or__, __ror__, __ior__ = _operators("or")
+    __xor__, __rxor__, __ixor__ = _operators("xor")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __divmod__, __rdivmod__ = _operators("divmod")[:2]
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
+        _operators(name)[0] for name in ("lt", "le", "gt", "ge", "eq", "ne")
+    )
+    __neg__, __pos__, __abs__, __invert__ = map(
+        _unary, (operator.neg, operator.pos, operator.abs, operator.invert)
+    )
+    T, mT, real, imag = map(_attribute, ("T", "mT", "real", "imag"))
+
+    def __iter__(self) -> Any:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return indexing.iterate(self)
+
+    @property
+    def flat(self) -> indexing.Flat:
+        return indexing.Flat(self)
+
+    @flat.setter
+    def flat(self, values: Any) -> None:
+        indexing.Flat(self)[...] = values
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        found = self.reshape(shape)
+        if isinstance(found, View) and found.form.storage.first is self.form.storage.first:
+            self._become(found)
+        elif isinstance(found, View) or not np.shares_memory(found, self):
+            raise AttributeError(
+                "Incompatible shape for in-place modification. Use `.reshape()` to make a copy with the desired shape."
+            )
+        else:  # It is pinned.
+            recipe = (*self.recipe, operator.methodcaller("reshape", found.shape))
+            self._become(
+                Array(Form(self.form.storage, recipe, None), None, found.shape, self.dtype)
+            )
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        array = self.resolved()
+        return tuple(array.strides if isinstance(array, np.ndarray) else array._aliased().strides)
+
+    @property
+    def flags(self) -> Any:
+        return self._stand_in(self.strides).flags
+
+    @property
+    def base(self) -> Any:
+        """An array that has all of a view's memory, though not the very object that it was made from."""
+        storage = self.form.storage.first
+        if storage is self.form.storage and not self.recipe:
+            return None
+        owner = storage.current()
+        return owner if isinstance(owner, np.ndarray) else View.of(storage, (), owner)
+
+    data = property(lambda self: pinned(operator.attrgetter("data"), (self,), {}))
+    ctypes = property(lambda self: pinned(operator.attrgetter("ctypes"), (self,), {}))
+
+    def view(self, *arguments: Any, **keywords: Any) -> Any:
+        kinds = [
+            x
+            for x in (*arguments, *keywords.values())
+            if isinstance(x, type) and issubclass(x, np.ndarray)
+        ]
+        is_subclass = any(kind != np.ndarray for kind in kinds)
+        return (pinned if is_subclass else call)(
+            _method_named("view"), (self, *arguments), keywords
+        )
+
+    def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        plain = self.fetch()
+        plain.resize(*shape, refcheck=False)
+        array = scattered(plain)
+        self._become(View.of(Storage(array), (), array))
+
+    def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
+        if write is not None:
+            self._become(
+                call(partial(_with_writeable, bool(write)), (self,), {}, int(limit.elements))
+            )
+
+    def __copy__(self, memo: object = None) -> Any:
+        return self.copy("K")
+
+    __deepcopy__ = __copy__
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__array__(copy=True).__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self._as_printed())
+
+    def __str__(self) -> str:
+        return str(self._as_printed())
+
+    def __format__(self, spec: str) -> str:
+        return format(self._as_printed(), spec)
+
+    def _repr_html_(self) -> None:  # type: ignore[override]
+        """A notebook shows its `repr`, as for NumPy's."""
+
+    @property
+    def index(self) -> Any:
+        raise AttributeError("index")  # Libraries ask, to tell a pandas Series.
+
+    def _become(self, other: View) -> None:
+        View.__init__(self, other.form, other.selection, other.shape, other.dtype)
+
+    def _stand_in(self, strides: Any = None) -> Any:
+        """Like it in all but its elements, which must not be read."""
+        array = self.form.resolved()
+        writeable = (
+            array.flags.writeable if isinstance(array, np.ndarray) else array._aliased().writeable
+        )
+        return as_strided(
+            np.empty(1, self.dtype), self.shape, strides or (0,) * self.ndim, writeable=writeable
+        )
+
+    def _as_printed(self) -> Any:
+        """NumPy shows only the corners of a large array. Pages that are never touched cost nothing."""
+        options = np.get_printoptions()
+        if self.size <= options["threshold"] or not self.nbytes:
+            return self.fetch()
+        edge, flags = (
+            max(options["edgeitems"], 1),
+            mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _UNRESERVED,
+        )
+        plain: Any = np.ndarray(self.shape, self.dtype, mmap.mmap(-1, self.nbytes, flags))
+        ends = [
+            (slice(edge), slice(-edge, None)) if n > 2 * edge else (slice(None),)
+            for n in self.shape
+        ]
+        for corner in product(*ends):
+            plain[corner] = self[corner].fetch()
+        return plain
+
+
+def _with_writeable(writeable: bool, x: Any) -> Any:
+    found = x[...]
+    if isinstance(found, np.ndarray):
+        found.flags.writeable = writeable
+    else:
+        found._alias = found._aliased()._replace(writeable=writeable)
+    return found
+
+
+def _is_numpys_own_view(frame: FrameType | None) -> bool:
+    """Whether the script itself has called what keeps an array's memory, as `np.ma.array` does."""
+    name = frame.f_globals.get("__name__", "") if frame else ""
+    if not name.startswith(_KEEPS_THE_MEMORY):
+        return False
+    while frame and frame.f_globals.get("__name__", "").startswith("numpy."):
+        frame = frame.f_back
+    return bool(frame) and not is_installed(frame.f_code.co_filename)  # type: ignore[union-attr]
+
+
+View.kind, Array.__name__, Array.__qualname__, Array.__module__ = (
+    Array,
+    "ndarray",
+    "ndarray",
+    "mpishard.numpy",
+)
+for _name, _member in vars(np.ndarray).items():
+    if callable(_member) and not _name.startswith("_") and _name not in vars(Array):
+        setattr(Array, _name, _method(_name, on_controller if _name == "tolist" else call))

@@ -1,0 +1,170 @@
+"""What a script's large array is: a recipe for a view of a storage, and a basic index into that."""
+
+from __future__ import annotations
+
+from functools import partial
+from math import prod
+from typing import Any, ClassVar, cast
+
+import numpy as np
+
+from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.elementwise import assign
+from mpishard.arrays.core.views import sliced
+from mpishard.executor.client import client
+from mpishard.executor.memory.buffers import Array
+from mpishard.layout.box import Shape, index_of, whole
+from mpishard.layout.slicing import BasicIndex
+from mpishard.numpy.storage import Recipe, Storage, derived, fetched, scattered
+
+
+class Form:
+    """A view of a storage that is more than a slice, such as a transpose."""
+
+    __slots__ = ("_array", "_version", "recipe", "storage")
+
+    def __init__(self, storage: Storage, recipe: Recipe, array: Any) -> None:
+        """`array` is what the recipe gives now."""
+        self.storage, self.recipe = storage, recipe
+        is_kept = recipe and isinstance(array, ShardedArray)
+        self._array, self._version = (array, storage.version) if is_kept else (None, -1)
+
+    def resolved(self) -> Any:
+        storage = self.storage
+        array = storage.current() if storage.is_special else storage.array
+        if not self.recipe or isinstance(array, np.ndarray):
+            return derived(array, self.recipe)
+        if self._version != storage.version:
+            self._array, self._version = derived(array, self.recipe), storage.version
+        return self._array
+
+
+class View(ShardedArray):
+    """A slice of it costs the ranks nothing until it is used, and a small one is never planned."""
+
+    __slots__ = ("_dtype", "_shape", "form", "selection", "size")
+    kind: ClassVar[type[View]]
+    """The subclass that scripts get."""
+    size: int
+
+    def __init__(
+        self, form: Form, selection: BasicIndex | None, shape: Shape, dtype: np.dtype[Any]
+    ) -> None:
+        self.form, self.selection, self._shape, self._dtype = form, selection, shape, dtype
+        self.size = prod(shape)
+
+    @staticmethod
+    def of(storage: Storage, recipe: Recipe, array: ShardedArray) -> View:
+        shape, dtype, _ = array._value.spec
+        return View.kind(Form(storage, recipe, array), None, shape, dtype)
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def recipe(self) -> Recipe:
+        steps = () if self.selection is None else (partial(_selected, self.selection),)
+        return (*self.form.recipe, *steps)
+
+    def resolved(self) -> Any:
+        """A sharded array, or while the storage is pinned a plain one."""
+        array = self.form.resolved()
+        return array if self.selection is None else _selected(self.selection, array)
+
+    def select(self, index: BasicIndex) -> View:
+        shape = tuple([1 if each is None else len(each) for each in index if type(each) is not int])  # type: ignore[arg-type]
+        if self.selection is None:
+            return type(self)(self.form, index, shape, self._dtype)
+        if (composed := _composed(self.selection, index)) is not None:
+            return type(self)(self.form, composed, shape, self._dtype)
+        return type(self)(
+            Form(self.form.storage, self.recipe, self.resolved()), index, shape, self._dtype
+        )
+
+    def fetch(self) -> Array:
+        """A plain copy."""
+        array, index = self.form.resolved(), self.selection
+        if isinstance(array, np.ndarray):
+            return np.array(self.resolved())
+        if index is None or None not in index:
+            return fetched(array, whole(self._shape) if index is None else index)
+        return fetched(array, tuple([each for each in index if each is not None])).reshape(
+            self._shape
+        )
+
+    def store(self, values: Any) -> None:
+        """`self[...] = values`, for plain ones."""
+        array, remote = self.form.resolved(), client()
+        if isinstance(array, np.ndarray):
+            self.resolved()[...] = values
+            return
+        target, shape = array._writable(), self._shape
+        if not (
+            type(values) is np.ndarray and values.shape == shape and values.dtype == self._dtype
+        ):
+            given, values = values, np.empty(() if np.isscalar(values) else shape, self._dtype)
+            values[...] = given
+        if remote is None:
+            assign(self.resolved(), values)
+            return
+        index = whole(shape) if self.selection is None else self.selection
+        if None in index:
+            index = tuple([each for each in index if each is not None])
+            values = (
+                values.reshape([len(x) for x in index if type(x) is range])
+                if values.ndim
+                else values
+            )
+        remote.write(target, index, values)
+        array._record_write()
+
+    # With these two, mpishard's own functions take it as any sharded array.
+
+    @property
+    def _value(self) -> Any:  # type: ignore[override]
+        return self._as_sharded()._value
+
+    @property
+    def _alias(self) -> Any:  # type: ignore[override]
+        return self._as_sharded()._aliased()
+
+    def _as_sharded(self) -> ShardedArray:
+        if isinstance(array := self.resolved(), np.ndarray):
+            array = scattered(array)
+            array._alias = array._aliased()._replace(writeable=False)
+        return cast(ShardedArray, array)
+
+
+def _selected(index: BasicIndex, array: Any) -> Any:
+    if not isinstance(array, np.ndarray):
+        return sliced(array, index)
+    return array[(*[index_of((x,))[0] if type(x) is range else x for x in index], ...)]
+
+
+def _composed(first: BasicIndex, then: BasicIndex) -> BasicIndex | None:
+    """None if it empties a new dimension, which no index can say."""
+    index: list[int | range | None] = []
+    outer = iter(first)
+    for entry in then:
+        if entry is None:
+            index.append(None)
+            continue
+        while type(old := next(outer)) is int:
+            index.append(old)
+        if isinstance(old, range):
+            index.append(old[entry] if isinstance(entry, int) else _within(old, entry))
+        elif isinstance(entry, range):
+            if not entry:
+                return None
+            index.append(None)
+    return (*index, *outer)
+
+
+def _within(outer: range, inner: range) -> range:
+    first, last = outer.start + inner.start * outer.step, outer.start + inner.stop * outer.step
+    return range(first, last, outer.step * inner.step) or range(0)
