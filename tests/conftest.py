@@ -131,6 +131,8 @@ def ranks(request):
 @pytest.fixture(autouse=True)
 def algorithm(request, monkeypatch):
     name = getattr(request, "param", None)
+    if on_real_ranks(request.config):  # An earlier test may have made an array on one rank alone.
+        current().world.made[:] = [0] * len(current().world.made)
     if name is not None:
         monkeypatch.setenv("MPISHARD_ALGORITHM", name)
         if on_real_ranks(request.config):

@@ -200,7 +200,7 @@ def test_files(name, tmp_path, monkeypatch):
 def test_file_info_lists_what_cannot_be_loaded(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["names"] = ["a", "bc"]
-    assert ms.file_info(tmp_path / "a.h5")["names"].dtype == object
+    assert ms.file_info(tmp_path / "a.h5")["names"].dtype == "T"
 
 
 def test_a_working_folder_that_is_made_anew(tmp_path, monkeypatch):

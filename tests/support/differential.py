@@ -1,6 +1,7 @@
 """Runs one function on NumPy arrays and on sharded ones, and compares all that can be seen.
 
 With CHECK_UNDER_JIT=traced or recorded in the environment, the sharded side runs that way under jit.
+With CHECK_AS_SCRIPT=1, it runs through a controller, which shards as MPISHARD_MIN_ELEMENTS says.
 """
 
 import os
@@ -12,7 +13,10 @@ import mpishard as ms
 from mpishard.executor.client import client
 from mpishard.graph.record.recorder import recorded
 from mpishard.graph.runtime.purity import Reads
+from mpishard.numpy.calls import fresh
 from support import draw
+from support.controller import as_controller
+from support.controller import plain as plain_copy
 
 
 def scattered(rng, a, ranks=None):
@@ -63,6 +67,9 @@ _JITS = {None: lambda function: function, "traced": _Trusting, "recorded": _reco
 
 def check(rng, function, *arrays, rtol=None):
     """`function(*arrays)` gives the same, raises the same, and leaves the same in its arguments."""
+    if os.environ.get("CHECK_AS_SCRIPT"):
+        as_controller(lambda: _check_as_script(function, arrays, rtol))
+        return
     ours = _JITS[os.environ.get("CHECK_UNDER_JIT")](function)
     plain = [np.array(a) for a in arrays]
     sharded = [scattered(rng, a) for a in plain]
@@ -82,6 +89,20 @@ def check(rng, function, *arrays, rtol=None):
     except Exception as error:
         error.add_note(f"operands: {[(x.shape, x.dtype.str, x.sharding) for x in sharded]}")
         raise
+
+
+def _check_as_script(function, arrays, rtol):
+    own, theirs = [fresh(np.array(a)) for a in arrays], [np.array(a) for a in arrays]
+    with np.errstate(all="ignore"):
+        try:
+            wanted = function(*theirs)
+        except Exception as error:
+            if isinstance(error, Warning):
+                raise
+            _assert_raises(error, function, own)
+            return
+        assert_matches(plain_copy(function(*own)), plain_copy(wanted), rtol)
+    assert_matches(plain_copy(own), theirs, rtol)
 
 
 def _assert_raises(wanted, function, arrays):
