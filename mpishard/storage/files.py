@@ -17,6 +17,7 @@ from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
 from mpishard.ops.core import bind
 from mpishard.ops.core.stack import pushed
+from mpishard.storage.datasets import primitives  # noqa: F401  # A service finds them by name.
 from mpishard.storage.formats.registry import format_to_write, missing_extra
 from mpishard.storage.primitives import describe_load_p, file_info_p, load_p, save_p
 
