@@ -15,7 +15,7 @@ def activate() -> None:
 
 
 def _install() -> None:
-    for name in ("applying", "grouping", "missing", "selecting"):
+    for name in ("applying", "grouping", "missing", "opening", "selecting"):
         import_module(f"{__package__}.{name}")
 
 

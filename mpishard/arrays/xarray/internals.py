@@ -30,6 +30,7 @@ HOOKS = {
     "DataArrayGroupBy.map": ("xarray.core.groupby:DataArrayGroupByBase.map", "self func"),
     "DatasetGroupBy.map": ("xarray.core.groupby:DatasetGroupByBase.map", "self func"),
     "DatasetResample.map": ("xarray.core.resample:DatasetResample.map", "self func"),
+    "protect": ("xarray.backends.api:_protect_dataset_variables_inplace", "dataset cache"),
     "group": ("xarray.core.groupby:_resolve_group", "obj group"),
     "index": ("xarray.core.indexes:safe_cast_to_index", "array"),
     "first": ("xarray.core.nputils:nanfirst", "values axis keepdims"),
