@@ -37,6 +37,10 @@ def users_of(scale: h5py.Dataset) -> list[tuple[h5py.Dataset, int]]:
     return [(scale.file[user], axis) for user, axis in scale.attrs.get("REFERENCE_LIST", ())]
 
 
+def is_used(scale: h5py.Dataset) -> bool:
+    return "REFERENCE_LIST" in scale.attrs and any(scale.attrs.get_id("REFERENCE_LIST").shape)
+
+
 def length_of(scale: h5py.Dataset) -> int:
     """An unlimited dimension is as long as the longest array that has it."""
     if not is_unlimited(scale):
@@ -75,30 +79,11 @@ class Dimensions:
 
     def scale(self, group: h5py.Group, dim: str, length: int) -> h5py.Dataset:
         """The dimension as the group's arrays see it, which is made if there is none."""
-        for owner in self._owners(group):
+        if (scale := group.get(dim)) is not None:
+            return self._fitted(group, dim, scale, length)
+        for owner in self._above(group):
             scale = owner.get(dim)
-            if owner is group and scale is not None:
-                if not getattr(scale, "is_scale", False):
-                    if getattr(scale, "ndim", None) != 1:
-                        raise Refusal(
-                            f"the dimension {dim!r} is named as something else.\nRename it in dims=."
-                        )
-                    self._mark(scale, dim, None)
-                if (
-                    is_bare(scale)
-                    and not users_of(scale)
-                    and not is_unlimited(scale)
-                    and len(scale) != length
-                ):
-                    return self.take_over(
-                        group, dim, self._bare(group, length, False), is_bare=True
-                    )
-                found = length_of(scale)
-                # One without records takes any number, and any other as many as it had.
-                if not is_unlimited(scale) or (found and length != self._lengths.get(scale.name)):
-                    check_length(dim, length, found)
-                return scale
-            if getattr(scale, "is_scale", False) and length_of(scale) == length:
+            if getattr(scale, "is_scale", False) and self._length(scale) == length:
                 return scale
         unlimited = dim in self._unlimited or (self._is_netcdf and not length)
         return self.take_over(group, dim, self._bare(group, length, unlimited), is_bare=True)
@@ -125,6 +110,8 @@ class Dimensions:
                 user.dims[axis].detach_scale(earlier)
             self.remove(earlier)
         group[dim] = scale
+        if not is_bare:
+            self._lengths[group[dim].name] = len(scale)
         self._mark(scale := group[dim], f"{_BARE}{len(scale):10}" if is_bare else dim, number)
         for user, axis in users:
             user.dims[axis].attach_scale(scale)
@@ -136,7 +123,7 @@ class Dimensions:
             for scale in dim.values():
                 dim.detach_scale(scale)
                 # netCDF's classic model counts on the numbers of its dimensions having no gap.
-                if is_bare(scale) and not users_of(scale) and not self._is_netcdf:
+                if is_bare(scale) and not is_used(scale) and not self._is_netcdf:
                     del file[scale.name]
         del file[dataset.name]
 
@@ -144,8 +131,34 @@ class Dimensions:
         bare = self._bare(scale.parent, length_of(scale), is_unlimited(scale))
         self.take_over(scale.parent, leaf_of(scale), bare, is_bare=True)
 
-    def _owners(self, group: h5py.Group) -> Iterator[h5py.Group]:
-        yield group
+    def _fitted(self, group: h5py.Group, dim: str, scale: Any, length: int) -> h5py.Dataset:
+        """The group's own member of that name, as a dimension of that length."""
+        if not getattr(scale, "is_scale", False):
+            if getattr(scale, "ndim", None) != 1:
+                raise Refusal(
+                    f"the dimension {dim!r} is named as something else.\nRename it in dims=."
+                )
+            self._mark(scale, dim, None)
+        if is_unlimited(scale):
+            # One without records takes any number, and any other as many as it had.
+            if length != self._length(scale) and (found := length_of(scale)):
+                check_length(dim, length, found)
+            self._lengths[scale.name] = length
+        elif len(scale) != length:
+            if is_bare(scale) and not is_used(scale):
+                return self.take_over(group, dim, self._bare(group, length, False), is_bare=True)
+            check_length(dim, length, len(scale))
+        return scale
+
+    def _length(self, scale: h5py.Dataset) -> int:
+        """Remembered where it takes a look at every array."""
+        if not is_unlimited(scale):
+            return len(scale)
+        if scale.name not in self._lengths:
+            self._lengths[scale.name] = length_of(scale)
+        return self._lengths[scale.name]
+
+    def _above(self, group: h5py.Group) -> Iterator[h5py.Group]:
         while self._is_netcdf and group.name != "/":
             yield (group := group.parent)
 

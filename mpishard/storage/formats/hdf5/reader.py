@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
@@ -23,7 +24,7 @@ from mpishard.storage.formats.hdf5.dimensions import (
     length_of,
     scales_of,
 )
-from mpishard.storage.formats.hdf5.heaps import check_heaps
+from mpishard.storage.formats.hdf5.heaps import check_heaps, version_of
 from mpishard.storage.formats.interface import TEXT, Entry, Labels, Refusal
 from mpishard.storage.formats.packing import holds
 
@@ -39,6 +40,7 @@ class MissingFilter(Refusal):
 class Hdf5Reader:
     def __init__(self, path: str) -> None:
         self._path, self._file = path, opened(path)
+        self._version = version_of(path)
         self._datasets: dict[str, h5py.Dataset] = {}
         self._checked: set[str] = set()
         self.is_netcdf = has_netcdf_marks(self._file)
@@ -71,7 +73,8 @@ class Hdf5Reader:
         )
         if self.is_netcdf:  # An array may lack the last records of an unlimited dimension.
             shape = tuple(
-                n if scale is None else max(n, length_of(scale)) for n, scale in zip(shape, scales)
+                n if scale is None else max(n, self._length(scale))
+                for n, scale in zip(shape, scales)
             )
         attrs = dict(self._attributes(dataset))
         try:
@@ -124,6 +127,16 @@ class Hdf5Reader:
     def close(self) -> None:
         self._file.close()
 
+    def _length(self, scale: h5py.Dataset) -> int:
+        if not is_unlimited(scale):
+            return len(scale)
+        lengths, address = _lengths_in(self._version), h5py.h5o.get_info(scale.id).addr
+        if scale.file != self._file:
+            return length_of(scale)
+        if address not in lengths:
+            lengths[address] = length_of(scale)
+        return lengths[address]
+
     def _attributes(self, owner: Any) -> Iterator[tuple[str, Any]]:
         """Those that are numbers or text. References mean nothing outside the file."""
         for key in owner.attrs:
@@ -161,6 +174,15 @@ def has_netcdf_marks(file: h5py.File) -> bool:
     return any(NUMBER in getattr(file.get(name), "attrs", ()) for name in islice(file, 64))
 
 
+@lru_cache(4096)
+def _lengths_in(version: tuple[int, ...]) -> dict[int, int]:
+    """Of a file's unlimited dimensions, by address.
+
+    Finding one takes a look at all its arrays, and a dataset's file is opened again for each.
+    """
+    return {}
+
+
 def _links(group: h5py.Group, above: set[Any]) -> Iterator[str]:
     """In the order in which they were made, where the file has kept that."""
     for leaf in group:
@@ -178,7 +200,8 @@ def _is_text(dataset: h5py.Dataset) -> bool:
 
 def _fill_value(dataset: h5py.Dataset) -> Any:
     if _is_text(dataset):
-        return ""
+        mark = next(iter(np.ravel(dataset.attrs.get("_FillValue", ()))), "")
+        return mark.decode(errors="replace") if isinstance(mark, bytes) else str(mark)
     marks = np.ravel(dataset.attrs.get("_FillValue", ()))
     return next((mark for mark in marks if holds(dataset.dtype, mark)), dataset.fillvalue)
 
