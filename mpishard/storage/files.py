@@ -98,7 +98,7 @@ def save(
         if isinstance(x, library.DataArray) and format_to_write(_text(path)) == "npy":
             x = x.data
         else:
-            from mpishard.storage.datasets.encoding import labelled, save_dataset
+            from mpishard.storage.datasets.saving import labelled, save_dataset
 
             return save_dataset(_text(path), labelled(x, name, dims, attrs), bool(append))
     array = x if isinstance(x, ShardedArray) else shard(x)

@@ -103,6 +103,9 @@ def _copy(name: str, stored: Entry, kind: str) -> tuple[Offer, Copy]:
         dims, left_out = None, ["the dims"]
     if kind == "npy":
         attrs, left_out = {}, left_out + ["the attributes"] * bool(attrs)
+    if kind == "zarr" and entry.dtype.kind in "SUT" and "_FillValue" in attrs:
+        attrs = {key: value for key, value in attrs.items() if key != "_FillValue"}
+        left_out.append("the attribute '_FillValue'")  # xarray would not open the store.
     offered = Entry(
         entry.shape, entry.dtype, dims, _holdable(attrs, kind, left_out), deflate=entry.deflate
     )

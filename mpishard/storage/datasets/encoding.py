@@ -1,4 +1,4 @@
-"""Saves a Dataset or a DataArray. xarray encodes its times and strings, and the ranks its numbers.
+"""Turns xarray's variables into numbers and strings, and says how each is to be stored.
 
 This is the one module that calls `xarray.conventions`, which xarray does not document.
 """
@@ -6,6 +6,7 @@ This is the one module that calls `xarray.conventions`, which xarray does not do
 from __future__ import annotations
 
 from collections.abc import Hashable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -13,125 +14,94 @@ import xarray as xr
 from xarray import conventions
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import complete
-from mpishard.errors import one_or_several
-from mpishard.ops.core import bind
-from mpishard.storage.datasets.primitives import save_dataset_p
+from mpishard.layout.box import Shape
 from mpishard.storage.formats.packing import KEYS, MARKS
-from mpishard.storage.formats.registry import format_to_write
+from mpishard.storage.formats.slabs import slab_shape
 
-_UNNAMED = "__xarray_dataarray_variable__"  # xr.load_dataarray gives it no name.
+LARGEST_CHUNK_BYTES = 16 << 20
+"""One rank holds a chunk, a few times over."""
 _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 
 
-def labelled(
-    x: xr.Dataset | xr.DataArray, name: Any, dims: Any, attrs: Any
-) -> xr.Dataset | xr.DataArray:
-    """With the labels that `save` was given in place of its own."""
-    if isinstance(x, xr.Dataset) and (name, dims) != (None, None):
-        raise ValueError(
-            "a Dataset has its own names and dims.\n"
-            "Leave out name= and dims=, or save one of its variables."
-        )
-    if isinstance(x, xr.DataArray):
-        renamed = dict(zip(x.dims, one_or_several(dims), strict=True)) if dims is not None else {}
-        x = x.rename({old: new for old, new in renamed.items() if old != new})
-        x = x if name is None else x.rename(name.strip("/"))
-    return x if attrs is None else x.drop_attrs(deep=False).assign_attrs(attrs)
-
-
-def save_dataset(path: str, given: xr.Dataset | xr.DataArray, append: bool) -> None:
-    kind = format_to_write(path)
-    if kind == "npy":
-        raise ValueError(
-            f"cannot save {path!r}: a .npy file has no room for names and coordinates.\n"
-            "End the name in .nc or .zarr, or save a variable's .data."
-        )
-    dataset, mode, name = given, "replace", None
-    if isinstance(dataset, xr.DataArray):
-        name = _UNNAMED if dataset.name is None else str(dataset.name)
-        dataset = (
-            dataset.coords.to_dataset()
-            if name in dataset.coords and dataset.equals(dataset[name])
-            else dataset.to_dataset(name=name)
-        )
-        mode = "keep"
-    records = _record_dim(dataset, path) if append else None
-    if append:
-        dataset, mode = dataset.transpose(records, ...), "append"
+def encoded(
+    dataset: xr.Dataset, records: Hashable | None, is_classic: bool
+) -> tuple[dict[Hashable, xr.Variable], dict[Hashable, Any]]:
+    """The variables and the file's attributes. `records` is the dimension that will grow."""
     variables, attrs = conventions.encode_dataset_coordinates(dataset)
-    # Bounds get the units of their times, so those are encoded together.
-    others = {
-        key: _without_objects(each, key)
-        for key, each in variables.items()
-        if not _is_sharded(each) and each.dtype.kind not in "biufc"
+    others = {}
+    for name, variable in variables.items():
+        if not isinstance(variable.dtype, np.dtype):
+            raise ValueError(
+                f"cannot save {name!r}: files have no type for pandas's {variable.dtype}.\n"
+                "Convert it to numbers, strings or times without a zone."
+            )
+        if is_sharded(variable):
+            variables[name] = _as_numbers(variable) if variable.dtype.kind in "Mm" else variable
+        elif variable.dtype.kind not in "biufc":
+            plain = _without_objects(variable, name)
+            others[name] = _with_fine_units(plain) if records in plain.dims else plain
+    variables |= conventions.cf_encoder(others, {})[0]  # Together, since bounds share units.
+    if is_classic:
+        variables = {name: _for_classic(variable) for name, variable in variables.items()}
+    return variables, dict(attrs)
+
+
+def described(variable: xr.Variable, kind: str) -> dict[str, Any]:
+    encoding = variable.encoding
+    related = {key: encoding[key] for key in conventions.CF_RELATED_DATA if key in encoding}
+    stored = _stored_dtype(variable)
+    compresses = encoding.get("zlib") or encoding.get("compression") in ("zlib", "gzip")
+    return {
+        "dims": variable.dims,
+        "attrs": {**variable.attrs, **related},
+        "values": None if is_sharded(variable) else variable.values,
+        "dtype": stored,
+        "packing": _packing(encoding, stored),
+        "chunks": _chunks(variable, encoding.get("chunks" if kind == "zarr" else "chunksizes")),
+        "deflate": int(encoding.get("complevel", 4)) if compresses else 0,
     }
-    variables |= conventions.cf_encoder(others, {})[0]
-    arrays, described = [], []
-    for key, variable in variables.items():
-        if _is_sharded(variable) and variable.dtype.kind in "Mm":
-            variable = _as_numbers(variable)
-        if kind == "netcdf" and path.lower().endswith(".nc3"):
-            variable = _for_classic(variable)
-        if _is_sharded(variable):
-            arrays.append(complete(variable.data)._base)
-        is_shared = records not in variable.dims if append else mode == "keep" and key != name
-        described.append(_described(key, variable, kind) | {"is_shared": is_shared})
-    unlimited = dataset.encoding.get("unlimited_dims") or ()
-    unlimited = tuple(sorted([unlimited] if isinstance(unlimited, str) else unlimited))
-    bind(
-        save_dataset_p,
-        *arrays,
-        path=path,
-        variables=tuple(described),
-        attrs=dict(attrs),
-        unlimited=unlimited,
-        mode=mode,
-    )
 
 
-def _is_sharded(variable: xr.Variable) -> bool:
+def is_sharded(variable: xr.Variable) -> bool:
     return isinstance(variable.data, ShardedArray)
-
-
-def _record_dim(dataset: xr.Dataset, path: str) -> Hashable:
-    """The first of the variable that has the most."""
-    dims = max((each.dims for each in dataset.data_vars.values()), key=len, default=())
-    scalar_times = [
-        key for key, each in dataset.coords.items() if not each.dims and each.dtype.kind in "MO"
-    ]
-    if not dims or (scalar_times and dataset[dims[0]].dtype.kind not in "MOm"):
-        raise ValueError(
-            f"cannot append to {path!r}: the dataset has no dimension of records.\n"
-            f"Give it one, as with expand_dims({next(iter(scalar_times), 'time')!r})."
-        )
-    return dims[0]
 
 
 def _without_objects(variable: xr.Variable, name: Hashable) -> xr.Variable:
     """xarray's backends turn objects into strings or numbers only after the encoding."""
-    if variable.dtype != object or name in (
-        variable.to_index().names
-        if isinstance(variable, xr.IndexVariable) and variable.to_index().nlevels > 1
-        else ()
-    ):
+    if variable.dtype != object:
         return variable
     items = variable.values.ravel().tolist()
-    if any(isinstance(each, str) for each in items) or not items:
-        items = np.array(["" if each is None or each != each else each for each in items], object)
-        if not all(isinstance(each, str) for each in items):
+    texts = {kind for kind in (str, bytes) if any(isinstance(each, kind) for each in items)}
+    if texts or not items:
+        text = next(iter(texts), str)
+        items = [text() if each is None or each != each else each for each in items]
+        if not all(isinstance(each, text) for each in items):
             raise ValueError(
                 f"cannot save {name!r}: it holds strings and other objects.\n"
                 "Convert it with astype(str)."
             )
+        values = np.array(items, object if text is str else bytes)
     elif hasattr(items[0], "calendar") or isinstance(items[0], tuple):
-        return variable
-    elif (items := np.array(items)).dtype == object:
+        return variable  # xarray encodes the dates, and refuses a MultiIndex.
+    elif (values := np.array(items)).dtype == object:
         raise ValueError(
             f"cannot save {name!r}: it holds objects such as {items[0]!r:.100}.\n"
             "Convert them to numbers or strings."
         )
-    return xr.Variable(variable.dims, items.reshape(variable.shape), variable.attrs)
+    return xr.Variable(variable.dims, values.reshape(variable.shape), variable.attrs)
+
+
+def _with_fine_units(variable: xr.Variable) -> xr.Variable:
+    """xarray takes the coarsest units that fit these times, which later records may not."""
+    values, kind = variable.values, variable.dtype.kind
+    is_time = kind in "Mm" or (values.size and hasattr(values.flat[0], "calendar"))
+    if not is_time or variable.encoding.keys() & {"units", "dtype"}:
+        return variable
+    if kind != "O" and np.any((values.astype(f"{kind}8[us]") != values) & ~np.isnat(values)):
+        return variable  # It will take nanoseconds.
+    variable = variable.copy(deep=False)
+    variable.encoding["units"] = "microseconds" if kind == "m" else "microseconds since 1970-01-01"
+    return variable
 
 
 def _as_numbers(times: xr.Variable) -> xr.Variable:
@@ -148,54 +118,41 @@ def _as_numbers(times: xr.Variable) -> xr.Variable:
 
 def _for_classic(variable: xr.Variable) -> xr.Variable:
     """The classic format has neither 64-bit integers nor strings."""
-    if variable.dtype.kind in "UOT":
-        encoded = np.char.encode(variable.values.astype(object).astype(str), "utf-8")
-        return xr.Variable(variable.dims, encoded, {**variable.attrs, "_Encoding": "utf-8"})
-    if (
-        variable.dtype.kind in "iu"
-        and variable.dtype.str[1:] not in ("i1", "i2", "i4")
-        and "dtype" not in variable.encoding
-    ) or variable.encoding.get("dtype") == "i8":
-        return xr.Variable(
-            variable.dims, variable.data, variable.attrs, {**variable.encoding, "dtype": "i4"}
-        )
+    dims, dtype, encoding = variable.dims, variable.dtype, variable.encoding
+    if dtype.kind in "UOT":
+        characters = np.char.encode(variable.values.astype(object).astype(str), "utf-8")
+        return xr.Variable(dims, characters, {**variable.attrs, "_Encoding": "utf-8"})
+    is_wide = dtype.kind in "iu" and dtype.str[1:] not in ("i1", "i2", "i4")
+    if (is_wide and "dtype" not in encoding) or encoding.get("dtype") == "i8":
+        return xr.Variable(dims, variable.data, variable.attrs, {**encoding, "dtype": "i4"})
     return variable
 
 
-def _described(name: Hashable, variable: xr.Variable, kind: str) -> dict[str, Any]:
-    encoding, shape, attrs = variable.encoding, variable.shape, dict(variable.attrs)
-    attrs |= {key: encoding[key] for key in conventions.CF_RELATED_DATA if key in encoding}
+def _stored_dtype(variable: xr.Variable) -> np.dtype[Any] | None:
+    """Of real numbers."""
+    if variable.dtype.kind not in "iuf":
+        return None
+    stored: np.dtype[Any] = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    return stored if stored.kind in "iuf" else variable.dtype
+
+
+def _packing(encoding: dict[Any, Any], stored: np.dtype[Any] | None) -> dict[str, Any]:
     packing = {key: encoding[key] for key in KEYS if encoding.get(key) is not None}
-    stored = (
-        np.dtype(encoding.get("dtype", variable.dtype)) if variable.dtype.kind in "iuf" else None
-    )
-    if stored is not None and stored.kind not in "iuf":
-        stored = variable.dtype
-    if (
-        stored is not None
-        and stored.kind == "f"
-        and "_FillValue" not in encoding
-        and "missing_value" not in packing
-    ):
+    if stored is None or stored.kind != "f":
+        return packing
+    if "_FillValue" not in encoding and "missing_value" not in packing:
         packing["_FillValue"] = np.nan
-    for key in MARKS if stored is not None and stored.kind == "f" else ():
-        if key in packing:  # As an element would hold it.
-            packing[key] = np.asarray(packing[key], stored)[()]
-    chunks = encoding.get("chunks" if kind == "zarr" else "chunksizes") or ()
-    fits = (
-        isinstance(chunks, tuple | list)
-        and len(chunks) == len(shape)
-        and all(isinstance(n, int | np.integer) for n in chunks)
-        and all(shape)
-    )
-    compresses = encoding.get("zlib") or encoding.get("compression") in ("zlib", "gzip")
-    return {
-        "name": name,
-        "dims": variable.dims,
-        "attrs": attrs,
-        "values": None if _is_sharded(variable) else variable.values,
-        "dtype": stored,
-        "packing": packing,
-        "chunks": tuple(int(min(pair)) for pair in zip(chunks, shape)) if fits and shape else None,
-        "deflate": int(encoding.get("complevel", 4)) if compresses else 0,
-    }
+    # The marks as an element would hold them.
+    return packing | {key: np.asarray(packing[key], stored)[()] for key in MARKS if key in packing}
+
+
+def _chunks(variable: xr.Variable, given: Any) -> Shape | None:
+    """None for those that no longer fit the variable."""
+    if not (isinstance(given, tuple | list) and len(given) == variable.ndim > 0 and variable.size):
+        return None
+    if not all(isinstance(n, int | np.integer) for n in given):
+        return None
+    # A length of -1 stands for the whole dimension.
+    chunks = tuple(int(n) if 0 < n < whole else whole for n, whole in zip(given, variable.shape))
+    elements = max(1, LARGEST_CHUNK_BYTES // max(variable.dtype.itemsize, 1))
+    return chunks if prod(chunks) <= elements else slab_shape(chunks, elements)

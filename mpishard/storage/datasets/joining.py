@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import xarray as xr
 
@@ -15,15 +15,31 @@ from mpishard.storage.formats.packing import KEYS
 from mpishard.storage.io.joining import agree
 
 
-def series_of(files: Sequence[Skeleton]) -> list[list[Skeleton]]:
+class Series(NamedTuple):
+    """Files that continue each other, in order."""
+
+    files: list[Skeleton]
+    dim: Hashable | None
+    sizes: dict[Hashable, int]
+
+
+def series_of(files: Sequence[Skeleton]) -> list[Series]:
     """Files with the same variables continue each other. Those with others stand side by side."""
     series: dict[frozenset[Hashable], list[Skeleton]] = {}
     for file in files:
         series.setdefault(frozenset(file.dataset.data_vars), []).append(file)
-    return list(series.values())
+    return list(map(_series, series.values()))
 
 
-def joining_dim(files: Sequence[Skeleton]) -> Hashable:
+def _series(files: list[Skeleton]) -> Series:
+    if len(files) == 1:
+        return Series(files, None, dict(files[0].dataset.sizes))
+    files = _in_order(files, dim := _joining_dim(files))
+    length = sum(file.dataset.sizes[dim] for file in files)
+    return Series(files, dim, {**files[0].dataset.sizes, dim: length})
+
+
+def _joining_dim(files: Sequence[Skeleton]) -> Hashable:
     """The one whose coordinate or length differs; else the unlimited one; else the first."""
     first = files[0].dataset
     differing = {
@@ -41,23 +57,28 @@ def joining_dim(files: Sequence[Skeleton]) -> Hashable:
         for file in files:
             if dim not in file.dataset.dims:
                 raise refusal(files[0], file, f"do not both have the dimension {dim!r}")
+        if not differing and _repeats(files, dim):
+            raise refusal(
+                files[0], files[1], f"have the same coordinates, so {dim!r} would repeat itself"
+            )
         return dim
     raise refusal(files[0], files[1], "have no dimension")
 
 
-def in_order(files: Sequence[Skeleton], dim: Hashable) -> list[Skeleton]:
+def _in_order(files: Sequence[Skeleton], dim: Hashable) -> list[Skeleton]:
     """That of their coordinate, if one continues where the other ends. Otherwise as given."""
-    if all(dim in file.dataset.indexes and file.dataset.sizes[dim] for file in files):
+    filled = [file for file in files if file.dataset.sizes[dim]]
+    if all(dim in file.dataset.indexes for file in filled):
         for descends in (False, True):
             with suppress(TypeError):  # Dates of different calendars, which are refused later.
                 ordered = sorted(
-                    files, key=lambda file: file.dataset.indexes[dim][0], reverse=descends
+                    filled, key=lambda file: file.dataset.indexes[dim][0], reverse=descends
                 )
                 indexes = [file.dataset.indexes[dim][:: -1 if descends else 1] for file in ordered]
                 indexes = indexes[:: -1 if descends else 1]
                 is_apart = all(low[-1] < high[0] for low, high in pairwise(indexes))
                 if is_apart and all(index.is_monotonic_increasing for index in indexes):
-                    return ordered
+                    return ordered + [file for file in files if not file.dataset.sizes[dim]]
     return list(files)
 
 
@@ -122,6 +143,17 @@ def refusal(first: Skeleton, other: Skeleton, problem: str) -> ValueError:
     return ValueError(
         f"cannot join the files: {first.path!r} and {other.path!r} {problem}.\n"
         "Load them one by one, make them agree, and join them with xr.concat or xr.merge."
+    )
+
+
+def _repeats(files: Sequence[Skeleton], dim: Hashable) -> bool:
+    """As the members of an ensemble do. Some models count with another coordinate than the index."""
+    first, other = files[:2]
+    names = [name for name, each in first.dataset.coords.items() if each.dims == (dim,)]
+    return bool(names) and all(
+        name not in first.sharded
+        and agree(first.dataset[name].values, variable_in(other, name, first).values)
+        for name in names
     )
 
 

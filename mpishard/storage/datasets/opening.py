@@ -2,31 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.creation import new_spec
 from mpishard.errors import ShardingError
 from mpishard.executor.context import current, placed
 from mpishard.layout.mesh import Mesh
-from mpishard.layout.sharding import Sharding, default_dim, default_sharding
+from mpishard.layout.sharding import Sharding, default_dim
 from mpishard.ops.core import bind
 from mpishard.ops.core.stack import pushed
 from mpishard.storage.datasets import joining
 from mpishard.storage.datasets.decoding import Skeleton, skeleton
-from mpishard.storage.datasets.primitives import SMALL_BYTES, describe_dataset_p
-from mpishard.storage.formats import units
+from mpishard.storage.datasets.joining import Series
+from mpishard.storage.datasets.loading import Split, sharded_variable
+from mpishard.storage.datasets.primitives import describe_dataset_p
 from mpishard.storage.io.joining import agree
-from mpishard.storage.primitives import load_p
-
-Split: TypeAlias = Mapping[Hashable, Any]
-"""The mesh's axes for each dimension that is split."""
 
 
 def open_dataset(
@@ -41,44 +34,27 @@ def open_dataset(
             "cannot load a dataset from no files.\n"
             "Give at least one path. A pattern may have matched no file."
         )
-    series = []
-    for files in joining.series_of([skeleton(file, options) for file in described]):
-        dim = joining.joining_dim(files) if len(files) > 1 else None
-        series.append((files if dim is None else joining.in_order(files, dim), dim))
-    axes = _split(split, mesh, series)
-    decode = bool(options.get("mask_and_scale", True))
-    datasets = [_loaded(files, dim, axes, mesh, decode) for files, dim in series]
-    found, first = datasets[0], series[0][0][0]
-    for (files, _), other in zip(series[1:], datasets[1:]):
-        for name in found.variables.keys() & other.variables.keys():
-            if not _equal(found.variables[name], other.variables[name]):
-                raise joining.refusal(
-                    first, files[0], f"hold other variables, and differ in {name!r}"
-                )
-        new = other.drop_vars(list(found.variables), errors="ignore")
-        found = xr.merge([found, new], compat="override", join="override", combine_attrs="override")
-    return found
+    series = joining.series_of([skeleton(file, options) for file in described])
+    axes = _default_split(mesh, series) if split is None else _given_split(split, mesh, series)
+    datasets = [_loaded(each, axes, mesh, options.get("mask_and_scale", True)) for each in series]
+    return _merged(datasets, [each.files[0] for each in series])
 
 
-def _sizes(files: Sequence[Skeleton], dim: Hashable | None) -> dict[Hashable, int]:
-    sizes = dict(files[0].dataset.sizes)
-    return sizes if dim is None else sizes | {dim: sum(file.dataset.sizes[dim] for file in files)}
-
-
-def _split(
-    split: Any, mesh: Mesh, series: Sequence[tuple[Sequence[Skeleton], Hashable | None]]
-) -> Split:
-    sizes = {name: length for each in series for name, length in _sizes(*each).items()}
-    if split is None:  # As the largest variable would be, so that the others lie alike.
-        every = [
-            files[0].dataset.variables[name].dims
-            for files, _ in series
-            for name in files[0].sharded
-        ]
-        dims = max(every, key=lambda dims: prod(sizes[dim] for dim in dims), default=())
-        return (
-            {dims[default_dim(mesh, tuple(sizes[dim] for dim in dims))]: mesh.names} if dims else {}
+def _default_split(mesh: Mesh, series: Sequence[Series]) -> Split:
+    """As the largest variable would be, so that the others lie alike."""
+    shapes = {
+        (dims := each.files[0].dataset.variables[name].dims): tuple(
+            map(each.sizes.__getitem__, dims)
         )
+        for each in series
+        for name in each.files[0].sharded
+    }
+    dims = max(shapes, key=lambda dims: prod(shapes[dims]), default=())
+    return {dims[default_dim(mesh, shapes[dims])]: mesh.names} if dims else {}
+
+
+def _given_split(split: Any, mesh: Mesh, series: Sequence[Series]) -> Split:
+    sizes = {name: length for each in series for name, length in each.sizes.items()}
     axes = {split: mesh.names} if isinstance(split, str) else split
     if not isinstance(axes, Mapping) or axes.keys() - sizes.keys():
         raise ShardingError(
@@ -89,52 +65,35 @@ def _split(
     return axes
 
 
-def _loaded(
-    files: Sequence[Skeleton], dim: Hashable | None, split: Split, mesh: Mesh, decode: bool
-) -> xr.Dataset:
-    first, sizes, variables = files[0], _sizes(files, dim), {}
-    for name, like in first.dataset.variables.items():
-        if name not in first.sharded:
-            variables[name] = joining.joined(files, name, dim)
-            continue
-        parts = [joining.variable_in(file, name, first) for file in files]
-        shape, dtype = (
-            tuple(sizes[each] for each in like.dims),
-            np.result_type(*(each.dtype for each in parts)),
-        )
-        if len({str(each.attrs.get("units")) for each in parts}) > 1 and units.is_time(like.attrs):
-            dtype = np.dtype("f8")  # They are brought to the first file's units.
-        axes = [
-            None if each in like.dims[:n] else split.get(each) for n, each in enumerate(like.dims)
-        ]
-        is_large = prod(shape) * dtype.itemsize > SMALL_BYTES
-        sharding = (
-            default_sharding(mesh, shape) if is_large and not any(axes) else Sharding(mesh, *axes)
-        )
-        load = partial(
-            bind,
-            load_p,
-            spec=new_spec(shape, dtype.newbyteorder("="), sharding),
-            name=first.sharded[name],
-            decode="times" if dtype.kind in "Mm" else decode,
-        )
-        if dim in like.dims:
-            data = ShardedArray(
-                load(paths=tuple(file.path for file in files), axis=like.dims.index(dim))
+def _loaded(series: Series, split: Split, mesh: Mesh, mask_and_scale: Any) -> xr.Dataset:
+    first, variables = series.files[0], {}
+    for name in first.dataset.variables:
+        if name in first.sharded:
+            decode = (
+                mask_and_scale.get(name, True)
+                if isinstance(mask_and_scale, Mapping)
+                else mask_and_scale
             )
+            variables[name] = sharded_variable(series, name, split, mesh, bool(decode))
         else:
-            data = ShardedArray(load(paths=(first.path,)))
-            for file in files[1:]:  # Asked for the second half of a pair, load makes the two alike.
-                pair, rest = (first.path, file.path), np.s_[shape[0] :] if shape else None
-                if not agree(data, ShardedArray(load(paths=pair[not shape :], index=rest))):
-                    raise joining.differs(first, file, name)
-        variables[name] = xr.Variable(like.dims, data, like.attrs, joining.shared_encoding(parts))
+            variables[name] = joining.joined(series.files, name, series.dim)
     found = xr.Dataset(variables, attrs=first.dataset.attrs).set_coords(list(first.dataset.coords))
     found.encoding = first.dataset.encoding
     return found
 
 
-def _equal(ours: xr.Variable, theirs: xr.Variable) -> bool:
-    if ours.dims != theirs.dims or ours.shape != theirs.shape:
-        return False
-    return agree(ours.data, theirs.data)
+def _merged(datasets: Sequence[xr.Dataset], firsts: Sequence[Skeleton]) -> xr.Dataset:
+    """`firsts` are the first file of each."""
+    found = datasets[0]
+    for other, file in zip(datasets[1:], firsts[1:]):
+        for name, theirs in other.variables.items():
+            ours = found.variables.get(name)
+            if ours is not None and not (
+                ours.dims == theirs.dims and agree(ours.data, theirs.data)
+            ):
+                raise joining.refusal(
+                    firsts[0], file, f"hold other variables, and differ in {name!r}"
+                )
+        new = other.drop_vars(list(found.variables), errors="ignore")
+        found = xr.merge([found, new], compat="override", join="override", combine_attrs="override")
+    return found

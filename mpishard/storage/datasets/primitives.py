@@ -57,6 +57,7 @@ def save_dataset_p(
     attrs: dict[str, Any],
     unlimited: tuple[str, ...],
     mode: Any,
+    records: str | None,
 ) -> None:
     """A variable has its plain `values`, or else the next of the blocks."""
     communicator = (blocks[0].place if blocks else place_for(None)).communicator
@@ -78,9 +79,8 @@ def save_dataset_p(
         offers = {
             each["name"]: _offer(each, x, packs, as_json) for each, x in zip(variables, arrays)
         }
-        with writing(
-            Request(path, offers, mode, Labels({"": attrs}, unlimited)), communicator
-        ) as writers:
+        request = Request(path, offers, mode, Labels({"": attrs}, unlimited), records)
+        with writing(request, communicator) as writers:
             for writer, x in zip(writers, arrays):
                 if isinstance(x, Block):
                     write_slabs(x, writer)

@@ -42,7 +42,9 @@ class Conversion(NamedTuple):
         values = values.astype(self.dtype(values.dtype))
         no_time = values == np.iinfo("i8").min  # As xarray stores NaT.
         if values.dtype.kind == "f":
-            scaled = values * self.scale.numerator / self.scale.denominator + float(self.shift)
+            # The shift goes first, so that whole numbers are rounded only once.
+            scale, shift = self.scale, float(self.shift * self.scale.denominator)
+            scaled = (values * scale.numerator + shift) / scale.denominator
             return np.where(no_time, np.nan, scaled)
         for end in (values.min(where=~no_time, initial=0), values.max(initial=0)):
             np.int64(int(end) * int(self.scale) + int(self.shift))  # Raises if it overflows.

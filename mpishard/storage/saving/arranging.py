@@ -4,27 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from functools import partial
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from mpishard.errors import listing
-from mpishard.storage.formats import units
 from mpishard.storage.formats.interface import (
     DEFAULT_NAME,
+    TEXT,
     Entry,
     Labels,
     Refusal,
     Target,
-    check_length,
     has_content,
     reported,
     unreadable,
 )
-from mpishard.storage.formats.packing import Packing
 from mpishard.storage.formats.reading import (
-    beside,
     entries_of,
     open_reader,
     with_units_of_bounds,
@@ -32,11 +26,13 @@ from mpishard.storage.formats.reading import (
 )
 from mpishard.storage.formats.registry import format_to_read
 from mpishard.storage.formats.slabs import slab_elements, slab_shape
-from mpishard.storage.saving.appending import Coder, appended, decoded_copy
+from mpishard.storage.saving import neighbours
+from mpishard.storage.saving.appending import Coder, appended
+from mpishard.storage.saving.comparing import made_comparable
+from mpishard.storage.saving.inheriting import inheriting
 from mpishard.storage.saving.request import Offer, Request
 
-_RANGES = ("valid_min", "valid_max", "valid_range")  # These count in stored values.
-_FAMILIES = {"netcdf": "hdf5"}
+_READ_AS = {"zarr": ("zarr",), "hdf5": ("hdf5",), "netcdf": ("netcdf", "hdf5")}
 
 
 class Storing(NamedTuple):
@@ -50,72 +46,37 @@ class Storing(NamedTuple):
 
 def arranged(request: Request, kind: str) -> tuple[Target, list[Storing]]:
     with reported("save", request.path):
-        earlier, labels = ({}, Labels()) if kind == "npy" else _earlier(request, kind)
-        mode, given = request.mode, request.labels
+        earlier, labels = _earlier(request, kind)
         offers = {
-            name or _default_name(offer, earlier, kind, mode): offer
+            name or _default_name(offer, earlier, kind, request.mode): offer
             for name, offer in request.offers.items()
         }
-        shares = any(offer.is_shared for offer in offers.values())
-        if (
-            None in request.offers and "" in earlier and "" not in offers
-        ):  # A group takes its place.
-            mode, earlier = "replace", {DEFAULT_NAME: earlier[""]}
-        elif mode == "replace":
-            earlier = {}
-        elif mode == "keep" and shares and set(without_coordinates(earlier)) <= offers.keys():
-            # The earlier coordinates were only this array's.
-            mode, given = "replace", Labels(labels.groups, given.unlimited or labels.unlimited)
-            earlier = {}
+        request, earlier = _what_stays(request, offers, earlier, labels)
+        offered = {name: offer.entry for name, offer in offers.items()}
         arrays, storings = {}, []
         for name, offer in offers.items():
             old = earlier.get(name)
             if old and offer.is_shared:
-                storings.append(_compared(name, offer.entry, old))
-                continue
-            if old and mode == "append":
-                new = with_units_of_bounds(
-                    {k: v.entry for k, v in offers.items()}.get, name, offer.entry
-                )
-                old = with_units_of_bounds(earlier.get, name, old)
-                arrays[name], coders = appended(offer._replace(entry=new), old)
+                coders = made_comparable(name, offer.entry, old)
+            elif old and request.mode == "append":
+                new = offer._replace(entry=with_units_of_bounds(offered.get, name, offer.entry))
+                arrays[name], coders = appended(new, with_units_of_bounds(earlier.get, name, old))
             else:
-                offer = _inheriting(name, offer, earlier) if old else offer
-                arrays[name], coders = _stored(
-                    offer, kind, mode == "append" and not offer.is_shared
-                )
-            storings.append(Storing(name, coders))
-        if kind == "zarr" and mode != "replace":
-            for name, entry in arrays.items():
-                _check_lengths(
-                    name,
-                    entry,
-                    {k: v for k, v in earlier.items() if k not in arrays},
-                    mode == "append",
-                )
-        for name, entry in arrays.items():
-            if name in earlier and mode == "keep":
-                _check_bounds(
-                    name,
-                    entry,
-                    {k: v for k, v in earlier.items() if k not in arrays},
-                    earlier[name],
-                )
-        return Target(request.path, arrays, mode, given), storings
+                offer = inheriting(name, offer, earlier) if old else offer
+                arrays[name], coders = _stored(offer, kind, request)
+            storings.append(Storing(name, coders, is_there=name not in arrays))
+        _check_neighbours(request, kind, arrays, earlier)
+        return Target(request.path, arrays, request.mode, request.labels), storings
 
 
 def _earlier(request: Request, kind: str) -> tuple[dict[str, Entry], Labels]:
-    if not has_content(request.path) or (request.mode == "replace" and kind != "zarr"):
+    path = request.path
+    if kind == "npy" or not has_content(path) or (request.mode == "replace" and kind != "zarr"):
         return {}, Labels()
     try:
-        found = format_to_read(request.path)
-        if (
-            _FAMILIES.get(found, found) != _FAMILIES.get(kind, kind)
-            or (kind, found) == ("hdf5", "netcdf")
-            or (kind == "zarr" and os.path.isfile(request.path))
-        ):
+        if format_to_read(path) not in _READ_AS[kind] or (kind == "zarr" and os.path.isfile(path)):
             raise ValueError(f"it is not {kind}")
-        with open_reader(request.path) as reader, reported("load", request.path):
+        with open_reader(path) as reader, reported("load", path):
             shares = any(offer.is_shared for offer in request.offers.values())
             return entries_of(reader), reader.labels() if shares else Labels()
     except ValueError as error:
@@ -136,93 +97,42 @@ def _default_name(offer: Offer, earlier: Mapping[str, Entry], kind: str, mode: s
     return DEFAULT_NAME if is_labelled or (earlier and "" not in earlier) else ""
 
 
-def _inheriting(name: str, offer: Offer, earlier: Mapping[str, Entry]) -> Offer:
-    """With the labels of the array that it replaces, where it brings none."""
-    new, old = offer.entry, earlier[name]
-    if new.dims is None and old.dims and len(old.dims) == len(new.shape):
-        others = _lengths(name, {k: v for k, v in earlier.items() if k != name})
-        fits = (
-            dim == name or length in others.get(dim, [length])
-            for dim, length in zip(old.dims, new.shape)
-        )
-        dims = tuple(dim if fit else None for dim, fit in zip(old.dims, fits))
-        new = new._replace(dims=dims if any(dims) else None)
-    if old.deflate and not new.deflate:
-        new = new._replace(deflate=old.deflate)
-    if not offer.keeps_attrs:
-        return offer._replace(entry=new)
-    packing = Packing(old.dtype, old.attrs)
-    attrs, kept = dict(packing.attrs), None
-    for key in attrs.keys() & _RANGES if packing.scales else ():
-        if np.asarray(attrs[key]).dtype.kind in "iu":
-            attrs[key] = np.multiply(attrs[key], 1 if packing.scale is None else packing.scale) + (
-                packing.offset or 0
-            )
-    # To pack the new values would round them, but the mark of a missing float loses nothing.
-    if new.dtype.kind == old.dtype.kind == "f" and not packing.scales:
-        kept = Packing(new.dtype, packing.own).portable(as_json=False)
-    return Offer(new._replace(attrs=attrs), kept)
+def _what_stays(
+    request: Request, offers: Mapping[str, Offer], earlier: dict[str, Entry], labels: Labels
+) -> tuple[Request, dict[str, Entry]]:
+    """The request replaces the file if no array would stay. With the arrays that still count."""
+    if None in request.offers and "" in earlier and "" not in offers:  # A group takes its place.
+        return request._replace(mode="replace"), {DEFAULT_NAME: earlier[""]}
+    shares = any(offer.is_shared for offer in offers.values())
+    if request.mode == "keep" and shares and earlier.keys() <= offers.keys():
+        # No other array relies on the earlier coordinates.
+        labels = Labels(labels.groups, request.labels.unlimited or labels.unlimited)
+        request = request._replace(mode="replace", labels=labels)
+    return request, {} if request.mode == "replace" else earlier
 
 
-def _stored(offer: Offer, kind: str, append: bool) -> tuple[Entry, tuple[Coder, ...]]:
-    entry, packing, coders = offer.entry, offer.packing, list[Coder]()
+def _stored(offer: Offer, kind: str, request: Request) -> tuple[Entry, tuple[Coder, ...]]:
+    entry, packing = offer.entry, offer.packing
     if packing:
         entry = entry._replace(dtype=packing.stored, attrs={**entry.attrs, **packing.own})
-        coders.append(packing.encoded)
-    if append and (not entry.shape or len(entry.dims or ()) > len(entry.shape)):  # A single record.
-        entry = entry._replace(shape=(1, *entry.shape))
+    if request.mode == "append" and not offer.is_shared:
+        if not entry.shape or len(entry.dims or ()) > len(entry.shape):  # A single record.
+            entry = entry._replace(shape=(1, *entry.shape))
+        if request.records and entry.dtype.kind == "U":  # Later strings may be longer.
+            entry = entry._replace(dtype=TEXT)
     if entry.deflate and not entry.chunks and kind != "zarr" and entry.shape and all(entry.shape):
         elements = slab_elements(entry.shape, offer.entry.dtype.itemsize, 1)
         entry = entry._replace(chunks=slab_shape(entry.shape, elements))
-    return entry, tuple(coders)
+    return entry, (packing.encoded,) if packing else ()
 
 
-def _compared(name: str, new: Entry, old: Entry) -> Storing:
-    """Its values are brought to what the stored ones decode to."""
-    try:
-        if new.shape != old.shape or (old.dims and new.dims and old.dims != new.dims):
-            raise LookupError
-        conversion = units.conversion(new.attrs, old.attrs) if "units" in old.attrs else None
-    except LookupError:
-        raise differs(name) from None
-    decoded = partial(decoded_copy, Packing(new.dtype, new.attrs))
-    return Storing(name, (decoded, conversion.applied) if conversion else (decoded,), is_there=True)
-
-
-def differs(name: str) -> Refusal:
-    return Refusal(
-        f"its {name!r} differs from this one, and what is there relies on it.\n"
-        "Rename it, or save to another file. A whole Dataset replaces the file."
-    )
-
-
-def _lengths(name: str, others: Mapping[str, Entry]) -> dict[Any, list[int]]:
-    """Those that each dimension has in an array's group."""
-    found: dict[Any, list[int]] = {}
-    for other, entry in others.items():
-        if beside(other, "") == beside(name, ""):
-            for dim, length in zip(entry.dims or (), entry.shape):
-                found.setdefault(dim, []).append(length)
-    return found
-
-
-def _check_lengths(name: str, entry: Entry, others: Mapping[str, Entry], append: bool) -> None:
-    """xarray opens no array of a group in which a dimension has two lengths."""
-    found = _lengths(name, others)
-    # Arrays grow one after the other, so the first dimension differs for a while.
-    for dim, length in list(zip(entry.dims or (), entry.shape))[append:]:
-        if dim and length not in found.get(dim, [length]):
-            check_length(dim, length, found[dim][0])
-
-
-def _check_bounds(name: str, new: Entry, others: Mapping[str, Entry], old: Entry) -> None:
-    """Bounds without units of their own have those of their times."""
-    bounds = others.get(beside(name, str(old.attrs.get("bounds"))))
-    changes = any(
-        str(new.attrs.get(key)) != str(old.attrs.get(key)) for key in (*units.KEYS, "bounds")
-    )
-    if bounds and "units" not in bounds.attrs and units.is_date(old.attrs) and changes:
-        raise Refusal(
-            f"{old.attrs['bounds']!r} takes its units from {name!r}, and would mean other times.\n"
-            "Leave out attrs=, or keep their units, calendar and bounds."
-        )
+def _check_neighbours(
+    request: Request, kind: str, arrays: Mapping[str, Entry], earlier: Mapping[str, Entry]
+) -> None:
+    others = {name: entry for name, entry in earlier.items() if name not in arrays}
+    if request.records:
+        neighbours.check_records(request.records, arrays, earlier)
+    if kind == "zarr":
+        neighbours.check_lengths(arrays, others, request.mode == "append")
+    for name in arrays.keys() & earlier.keys() if request.mode == "keep" else ():
+        neighbours.check_bounds(name, arrays[name], earlier[name], others)

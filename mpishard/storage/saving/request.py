@@ -32,6 +32,8 @@ class Request(NamedTuple):
     """The one array of a save may go without a name."""
     mode: Literal["keep", "append", "replace"]
     labels: Labels = Labels()
+    records: str | None = None
+    """The full name of the dimension along which a whole dataset is appended."""
 
 
 def checked_format(request: Request) -> str:
@@ -76,6 +78,8 @@ def holds_attribute(kind: str, key: Any, value: Any) -> bool:
     if found.dtype.kind == "U":  # Not numbers among strings, which would become strings.
         is_text = all(isinstance(each, str) for each in np.asarray(value, object).flat)
         return is_text and found.ndim <= 1 and key not in _RESERVED
+    if isinstance(value, bytes):
+        return key not in _RESERVED
     if kind == "hdf5":
         return found.dtype.kind in "biufc" and key not in _RESERVED
     return (

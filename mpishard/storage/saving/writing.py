@@ -6,17 +6,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
 from mpishard.executor.communicator import Communicator
 from mpishard.executor.memory.buffers import Array
 from mpishard.executor.protocols.locks import locked
 from mpishard.layout.box import Box, shifted, whole
 from mpishard.storage.formats.interface import Draft, Entry, reported
-from mpishard.storage.formats.reading import opened
 from mpishard.storage.formats.registry import module_of
 from mpishard.storage.formats.slabs import Round, Slabs, grid_over, slab_elements
-from mpishard.storage.saving.arranging import Storing, arranged, differs
+from mpishard.storage.saving.arranging import Storing, arranged
+from mpishard.storage.saving.comparing import compare
 from mpishard.storage.saving.request import Request, checked_format
 
 
@@ -74,21 +72,10 @@ def writing(request: Request, communicator: Communicator) -> Iterator[list[Write
                     path,
                     offer.entry,
                     each,
-                    Draft(partial(_compare, path, each.name))
+                    Draft(partial(compare, path, each.name))
                     if each.is_there
                     else drafts[each.name],
                     communicator.size,
                 )
                 for offer, each in zip(request.offers.values(), storings)
             ]
-
-
-def _compare(path: str, name: str, box: Box, elements: Array) -> None:
-    with opened(path, name, decode=True) as source:
-        stored = source.read(box)
-    if elements.dtype.kind == "f" and stored.dtype.kind == "f":  # One may be the other, rounded.
-        narrower = min(elements.dtype, stored.dtype, key=lambda dtype: dtype.itemsize)
-        elements, stored = elements.astype(narrower), stored.astype(narrower)
-
-    if not np.array_equal(elements, stored, equal_nan=stored.dtype.kind in "fc"):
-        raise differs(name)

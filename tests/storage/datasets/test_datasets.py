@@ -9,7 +9,7 @@ from support.files import once
 import mpishard as ms
 from mpishard.executor.context import current
 from mpishard.storage.convert.converting import convert
-from mpishard.storage.datasets import opening, primitives
+from mpishard.storage.datasets import loading, primitives
 
 pytestmark = [
     pytest.mark.spmd(3, algorithms=[""], real=False),
@@ -167,7 +167,7 @@ def test_files_with_other_variables_stand_side_by_side(folder):
 
 @pytest.fixture
 def nothing_is_small(monkeypatch):
-    for module in (opening, primitives):
+    for module in (loading, primitives):
         monkeypatch.setattr(module, "SMALL_BYTES", 100)
 
 

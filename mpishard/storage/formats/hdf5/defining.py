@@ -131,7 +131,9 @@ def _created(
 def _set_attributes(owner: Any, attrs: Mapping[str, Any], model: str | None) -> None:
     for key, given in attrs.items():
         value = np.asarray(given)
-        if value.dtype.kind != "U":
+        if value.dtype.kind == "S":
+            owner.attrs[key] = value
+        elif value.dtype.kind != "U":
             value = value.astype("i1") if value.dtype == bool else value  # xarray would drop it.
             owner.attrs[key] = netcdf_types.numbers(value, model).reshape(-1) if model else value
         elif model and not value.ndim and (str(given).isascii() or model != "NETCDF4"):

@@ -100,7 +100,8 @@ def _define(file: netCDF4.Dataset, entries: Mapping[str, Entry], labels: Labels)
     file.set_fill_off()  # Else it is all written twice, and once more if closing fails.
     _set_attributes(file, labels.groups.get("", {}), file.data_model)
     # The library moves all variables whenever the header outgrows its room.
-    file.setncattr(_SPARE, " " * (4 * len(repr(entries)) if len(entries) > 1 else 1))
+    if len(entries) > 1:
+        file.setncattr(_SPARE, " " * (4 * len(repr(entries))))
     dims = {name: dims_or_default(name, entry) for name, entry in entries.items()}
     later = {dim for each in dims.values() for dim in each[1:]}
     unlimited = [dim for dim in labels.unlimited if dim not in later][:1]
