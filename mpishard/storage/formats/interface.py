@@ -213,6 +213,12 @@ def has_content(path: str) -> bool:
     return os.path.exists(path) and os.path.getsize(path) > 0
 
 
+def version_of(path: str) -> tuple[int, ...]:
+    """Differs between files, and after a change to one."""
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def unreadable(error: str) -> Refusal:
     return Refusal(
         f"what is there cannot be read ({error}), so it is not replaced.\n"

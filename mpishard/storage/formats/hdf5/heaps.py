@@ -14,6 +14,8 @@ from typing import Any
 
 import h5py
 
+from mpishard.storage.formats.interface import version_of
+
 _SIGNATURE = b"GCOL\1"
 _HEADER_BYTES = 16  # Of the heap, and of each object in it. Their sizes stand from byte 8 on.
 
@@ -21,12 +23,6 @@ _HEADER_BYTES = 16  # Of the heap, and of each object in it. Their sizes stand f
 def check_heaps(path: str, name: str | None = None) -> None:
     """Raises ValueError for the heaps of one object, or of all. Other faults are left to the reader."""
     _check_once(path, name, version_of(path))
-
-
-def version_of(path: str) -> tuple[int, ...]:
-    """Differs between files, and after a change to one."""
-    status = os.stat(path)
-    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
 
 
 @lru_cache(4096)  # A load opens each of its files up to three times.

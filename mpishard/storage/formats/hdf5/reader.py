@@ -24,8 +24,8 @@ from mpishard.storage.formats.hdf5.dimensions import (
     length_of,
     scales_of,
 )
-from mpishard.storage.formats.hdf5.heaps import check_heaps, version_of
-from mpishard.storage.formats.interface import TEXT, Entry, Labels, Refusal
+from mpishard.storage.formats.hdf5.heaps import check_heaps
+from mpishard.storage.formats.interface import TEXT, Entry, Labels, Refusal, version_of
 from mpishard.storage.formats.packing import holds
 
 NETCDF_MARK, CLASSIC_MARK = "_NCProperties", "_nc3_strict"
@@ -66,16 +66,10 @@ class Hdf5Reader:
         if not isinstance(dataset, h5py.Dataset) or dataset.shape is None or is_bare(dataset):
             return None
         self._datasets[name] = dataset
-        scales, shape = scales_of(dataset), dataset.shape
-        dims = tuple(
-            dim.label or (None if scale is None else leaf_of(scale))
-            for dim, scale in zip(dataset.dims, scales)
-        )
+        found, shape = list(map(self._dimension, scales_of(dataset))), dataset.shape
+        dims = tuple(dim.label or leaf for dim, (leaf, _) in zip(dataset.dims, found))
         if self.is_netcdf:  # An array may lack the last records of an unlimited dimension.
-            shape = tuple(
-                n if scale is None else max(n, self._length(scale))
-                for n, scale in zip(shape, scales)
-            )
+            shape = tuple(max(n, length) for n, (_, length) in zip(shape, found))
         attrs = dict(self._attributes(dataset))
         try:
             element = np.empty(0, dataset.dtype)  # A dtype such as ("f8", 3) becomes a dimension.
@@ -127,15 +121,18 @@ class Hdf5Reader:
     def close(self) -> None:
         self._file.close()
 
-    def _length(self, scale: h5py.Dataset) -> int:
-        if not is_unlimited(scale):
-            return len(scale)
-        lengths, address = _lengths_in(self._version), h5py.h5o.get_info(scale.id).addr
-        if scale.file != self._file:
-            return length_of(scale)
-        if address not in lengths:
-            lengths[address] = length_of(scale)
-        return lengths[address]
+    def _dimension(self, scale: h5py.Dataset | None) -> tuple[str | None, int]:
+        """Its name and its length."""
+        if scale is None:
+            return None, 0
+        known = (
+            _dimensions_in(self._version, self.is_netcdf)
+            if scale.id.fileno == self._file.id.fileno
+            else {}
+        )
+        if (address := h5py.h5o.get_info(scale.id).addr) not in known:
+            known[address] = leaf_of(scale), length_of(scale) if self.is_netcdf else 0
+        return known[address]
 
     def _attributes(self, owner: Any) -> Iterator[tuple[str, Any]]:
         """Those that are numbers or text. References mean nothing outside the file."""
@@ -175,10 +172,10 @@ def has_netcdf_marks(file: h5py.File) -> bool:
 
 
 @lru_cache(4096)
-def _lengths_in(version: tuple[int, ...]) -> dict[int, int]:
-    """Of a file's unlimited dimensions, by address.
+def _dimensions_in(version: tuple[int, ...], is_netcdf: bool) -> dict[int, tuple[str, int]]:
+    """What is known of a file's dimensions, by address.
 
-    Finding one takes a look at all its arrays, and a dataset's file is opened again for each.
+    A name or a length takes a look at all its arrays, and a dataset opens it again for each.
     """
     return {}
 

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from math import prod
 from typing import BinaryIO
 
-from mpishard.storage.formats.interface import Refusal
+from mpishard.storage.formats.interface import Refusal, version_of
 
 _ITEMSIZES = dict(enumerate((1, 1, 2, 4, 4, 8, 1, 2, 4, 8, 8), 1))
 
 
 def check_whole(path: str) -> None:
+    _check_once(path, version_of(path))
+
+
+@lru_cache(4096)  # A dataset opens its file again for each variable.
+def _check_once(path: str, version: tuple[int, ...]) -> None:
     with open(path, "rb") as file:
         magic, size = file.read(4), os.path.getsize(path)
         if magic[:3] == b"CDF" and (needed := _Header(file, size, magic[3]).end()) > size:
