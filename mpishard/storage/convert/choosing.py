@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mpishard.errors import listing
 from mpishard.planner.units import size_text
 from mpishard.storage.formats.interface import TEXT, Entry, Labels, Refusal, has_content, reported
@@ -46,7 +48,9 @@ def conversion(source: str, target: str, names: Sequence[str]) -> Conversion:
                 which = target if kind == "npy" else source
                 raise Refusal(f"{which!r} has room for one array.\nGive --name once.")
             asked: Sequence[str | None] = names or [
-                name for name in entries if _can_copy(entries[name], kind)
+                name
+                for name in entries
+                if _can_copy(entries[name], kind) and _has_type(kind, entries[name].dtype)
             ]
             if "" in entries or not asked or (kind == "npy" and not names):
                 asked = [None]  # As `load` chooses, or refuses.
@@ -80,6 +84,13 @@ def conversion(source: str, target: str, names: Sequence[str]) -> Conversion:
 
 def _can_copy(entry: Entry, kind: str) -> bool:
     return not entry.dtype.hasobject or (entry.dtype == TEXT and kind != "npy")
+
+
+def _has_type(kind: str, dtype: np.dtype[Any]) -> bool:
+    """Whether any version of the format has it."""
+    if kind == "netcdf":
+        return dtype.kind in "biufcSUT" and dtype.char not in "egG"
+    return dtype.char not in {"zarr": "gG", "hdf5": "Mm"}.get(kind, "")
 
 
 def _copy(name: str, stored: Entry, kind: str) -> tuple[Offer, Copy]:

@@ -97,10 +97,11 @@ def _with_fine_units(variable: xr.Variable) -> xr.Variable:
     is_time = kind in "Mm" or (values.size and hasattr(values.flat[0], "calendar"))
     if not is_time or variable.encoding.keys() & {"units", "dtype"}:
         return variable
-    if kind != "O" and np.any((values.astype(f"{kind}8[us]") != values) & ~np.isnat(values)):
-        return variable  # It will take nanoseconds.
+    unit = "us" if kind == "O" else np.datetime_data(variable.dtype)[0]
+    if unit == "ns" and np.array_equal(values.astype(f"{kind}8[us]"), values, equal_nan=True):
+        unit = "us"  # Few programs read nanoseconds.
     variable = variable.copy(deep=False)
-    variable.encoding["units"] = "microseconds" if kind == "m" else "microseconds since 1970-01-01"
+    variable.encoding["units"] = _TIME_UNITS[unit] + " since 1970-01-01" * (kind != "m")
     return variable
 
 

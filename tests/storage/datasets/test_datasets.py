@@ -1,5 +1,8 @@
 """Whole datasets, by difference with xarray."""
 
+from functools import partial
+
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +12,8 @@ from support.files import once
 import mpishard as ms
 from mpishard.executor.context import current
 from mpishard.storage.convert.converting import convert
-from mpishard.storage.datasets import loading, primitives
+from mpishard.storage.datasets import encoding, loading, primitives
+from mpishard.storage.formats.hdf5 import dimensions
 
 pytestmark = [
     pytest.mark.spmd(3, algorithms=[""], real=False),
@@ -235,3 +239,105 @@ def test_what_cannot_be_saved_is_refused_on_all_ranks(folder):
         with pytest.raises(kind, match=message):
             ms.save(path, bad)
     xr.testing.assert_identical(read(path), dataset)
+
+
+def test_the_engines_variables_are_sharded_from_the_first_call(folder):
+    wanted = read(path := write(climate()[["t"]].drop_attrs(), folder / "a.nc")).copy(deep=True)
+    opened = partial(xr.open_dataset, path, engine="mpishard", split="lon")
+    found = opened().reindex(lat=[60.0, 0.0])
+    xr.testing.assert_identical(gathered(found), wanted.reindex(lat=[60.0, 0.0]))
+    for each in (found := opened(), wanted):
+        each["t"][{"lat": [0, 2], "lon": [1, 3]}] = 1
+    assert_like(found, wanted)
+
+
+@pytest.mark.parametrize("mask_and_scale", [False, {"t": False}])
+def test_the_engine_leaves_packed_what_it_is_asked_to(folder, mask_and_scale):
+    path, options = write(climate(), folder / "a.nc"), {"mask_and_scale": mask_and_scale}
+    found = xr.open_dataset(path, engine="mpishard", **options)
+    assert_like(found, once(xr.load_dataset, path, **options))
+
+
+def test_an_empty_file_keeps_the_order_and_equal_coordinates_are_not_joined(folder):
+    late, early = (climate(start)[["t"]].drop_attrs() for start in ("2002-01-01", "2001-01-01"))
+    parts = (late, late.isel(time=slice(0)), early)
+    paths = [write(part, folder / f"{n}.nc") for n, part in enumerate(parts)]
+    assert_like(
+        ms.load_dataset(paths),
+        xr.concat([read(paths[2]), read(paths[0])], "time", coords="minimal", compat="override"),
+    )
+    with pytest.raises(ValueError, match="'time' would repeat itself"):
+        ms.load_dataset([paths[0], write(late + 1, folder / "member.nc")])
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+def test_records_are_appended_one_by_one_and_stay_in_step(folder, calendar):
+    times = xr.date_range(
+        "2001", periods=3, freq="7min", calendar=calendar, use_cftime=calendar != "standard"
+    )
+    lags = np.array([0, 1, 90], "m8[s]")
+    notes = np.array(["a", "longer", ""], object)
+    wanted = xr.Dataset({"lag": ("time", lags), "note": ("time", notes)}, {"time": times})
+    for step in range(3):
+        record = wanted.isel(time=[step])
+        ms.save(path := folder / "a.zarr", record.assign(note=record.note.astype(str)), append=True)
+    for other in (wanted[["lag"]], wanted.assign(more=wanted["lag"]), wanted["lag"]):
+        with pytest.raises(ValueError, match="Append the same variables"):
+            ms.save(path, other, append=True)
+    xr.testing.assert_equal(read(path), wanted)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".nc3", ".zarr"])
+def test_a_data_array_keeps_the_bounds_and_meets_its_labels_again(folder, suffix):
+    dataset = climate()[["t", "ends", "code", "station"]].set_coords(["code", "station"])
+    ms.save(path := folder / f"a{suffix}", dataset.assign_coords(depth=[1.0, 2.0]))
+    wanted = read(path)
+    ms.save(path, ms.load_dataset(path)["t"])
+    xr.testing.assert_identical(read(path), wanted)
+    with pytest.raises(ValueError, match="its 'code' differs"):
+        ms.save(path, dataset["t"].assign_coords(code=dataset["code"].variable[::-1]))
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_a_data_array_takes_its_coordinates_into_its_group(folder, suffix):
+    ms.save(path := folder / f"a{suffix}", (dataset := climate())[["wind"]].drop_attrs())
+    ms.save(path, north := dataset["wind"].isel(lat=[0]), name="north/wind")
+    xr.testing.assert_equal(once(xr.load_dataset, path, group="north")["wind"], north)
+
+
+def test_huge_chunks_are_cut(folder, monkeypatch):
+    monkeypatch.setattr(encoding, "LARGEST_CHUNK_BYTES", 200)
+    dataset = climate()[["wind"]].drop_attrs()
+    dataset["wind"].encoding["chunks"] = (10**9, -1, 10**9)
+    ms.save(path := folder / "a.zarr", dataset)
+    assert np.prod(read(path)["wind"].encoding["chunks"]) * 4 <= 200
+    xr.testing.assert_identical(read(path), dataset)
+
+
+def test_missing_strings_and_types_that_the_output_lacks(folder):
+    def make():
+        with netCDF4.Dataset(path, "w") as file:
+            file.createDimension("time", None)
+            file.createVariable("u", "f4", "time")[:] = [1, 2]
+            file.createVariable("note", str, "time", fill_value="none")[0] = "first"
+            pair = file.createCompoundType(np.dtype([("a", "f4"), ("b", "i4")]), "pair")
+            file.createVariable("pairs", pair, "time")[:] = np.ones(2, pair.dtype)
+
+    path = folder / "a.nc"
+    once(make)
+    xr.testing.assert_identical(ms.load_dataset(path)["note"], read(path)["note"])
+    for suffix, left_out in ((".nc", ["the array 'pairs'"]), (".zarr", [])):
+        target = folder / f"b{suffix}"
+        done = convert(str(path), str(target), (), current().place(), lambda share: None)
+        assert done.left_out == left_out
+        assert read(target)["note"][0] == "first"
+
+
+def test_the_length_of_records_is_not_sought_again_for_each_variable(folder, monkeypatch):
+    dataset = xr.Dataset({f"v{n}": ("time", np.arange(3.0)) for n in range(20)})
+    dataset.encoding["unlimited_dims"] = {"time"}
+    looks, users_of = [], dimensions.users_of
+    once(monkeypatch.setattr, dimensions, "users_of", lambda x: looks.append(1) or users_of(x))
+    ms.save(path := folder / "a.nc", dataset)
+    assert_like(ms.load_dataset(path), dataset)
+    assert len(looks) < 10
