@@ -51,6 +51,8 @@ def _variable(found: Mapping[str, Any], file: Mapping[str, Any], phony: list[int
     if dtype == TEXT:
         values = values.astype(TEXT if kind == "zarr" else object)
         encoding["dtype"] = TEXT if kind == "zarr" else str
+    if dtype.kind == "S" and isinstance(attrs.get("_FillValue"), str):
+        attrs["_FillValue"] = attrs["_FillValue"].encode()
     if kind == "zarr":
         encoding["chunks"] = found["chunks"]
     elif found["chunks"]:

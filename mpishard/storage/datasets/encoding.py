@@ -24,7 +24,7 @@ _TIME_UNITS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns":
 
 
 def encoded(
-    dataset: xr.Dataset, records: Hashable | None, is_classic: bool
+    dataset: xr.Dataset, records: Hashable | None, kind: str, is_classic: bool
 ) -> tuple[dict[Hashable, xr.Variable], dict[Hashable, Any]]:
     """The variables and the file's attributes. `records` is the dimension that will grow."""
     variables, attrs = conventions.encode_dataset_coordinates(dataset)
@@ -38,7 +38,7 @@ def encoded(
         if is_sharded(variable):
             variables[name] = _as_numbers(variable) if variable.dtype.kind in "Mm" else variable
         elif variable.dtype.kind not in "biufc":
-            plain = _without_objects(variable, name)
+            plain = _without_objects(variable, name, kind == "netcdf" and not is_classic)
             others[name] = _with_fine_units(plain) if records in plain.dims else plain
     variables |= conventions.cf_encoder(others, {})[0]  # Together, since bounds share units.
     if is_classic:
@@ -66,15 +66,21 @@ def is_sharded(variable: xr.Variable) -> bool:
     return isinstance(variable.data, ShardedArray)
 
 
-def _without_objects(variable: xr.Variable, name: Hashable) -> xr.Variable:
-    """xarray's backends turn objects into strings or numbers only after the encoding."""
+def _without_objects(variable: xr.Variable, name: Hashable, has_marks: bool) -> xr.Variable:
+    """xarray's backends turn objects into strings or numbers only after the encoding.
+
+    A missing string becomes the fill value if the format `has_marks` for strings, and else empty.
+    """
     if variable.dtype != object:
         return variable
-    items = variable.values.ravel().tolist()
+    items, attrs = variable.values.ravel().tolist(), dict(variable.attrs)
     texts = {kind for kind in (str, bytes) if any(isinstance(each, kind) for each in items)}
     if texts or not items:
         text = next(iter(texts), str)
-        items = [text() if each is None or each != each else each for each in items]
+        if has_marks and isinstance(mark := variable.encoding.get("_FillValue"), text):
+            attrs["_FillValue"] = mark
+        missing = attrs.get("_FillValue", text())
+        items = [missing if each is None or each != each else each for each in items]
         if not all(isinstance(each, text) for each in items):
             raise ValueError(
                 f"cannot save {name!r}: it holds strings and other objects.\n"
@@ -88,7 +94,7 @@ def _without_objects(variable: xr.Variable, name: Hashable) -> xr.Variable:
             f"cannot save {name!r}: it holds objects such as {items[0]!r:.100}.\n"
             "Convert them to numbers or strings."
         )
-    return xr.Variable(variable.dims, values.reshape(variable.shape), variable.attrs)
+    return xr.Variable(variable.dims, values.reshape(variable.shape), attrs)
 
 
 def _with_fine_units(variable: xr.Variable) -> xr.Variable:

@@ -27,8 +27,18 @@ def open_dataset(
 ) -> xr.Dataset:
     """`options` are those of `xr.decode_cf`."""
     mesh = current().default_mesh if mesh is None else placed(mesh)
+    # The ranks decode times only as xarray does by default.
+    plain_times = not isinstance(options.get("decode_times", True), bool) or any(
+        options.get(key) for key in ("use_cftime", "decode_timedelta")
+    )
     with pushed(None):
-        described = bind(describe_dataset_p, paths=paths, group=group, ranks=Sharding(mesh))
+        described = bind(
+            describe_dataset_p,
+            paths=paths,
+            group=group,
+            plain_times=plain_times,
+            ranks=Sharding(mesh),
+        )
     if not described:
         raise ValueError(
             "cannot load a dataset from no files.\n"

@@ -35,7 +35,7 @@ SMALL_BYTES = 16 << 20
 
 @effect("describe_dataset", no_result)
 def describe_dataset_p(
-    result: None, *, paths: tuple[str, ...], group: str, ranks: Sharding
+    result: None, *, paths: tuple[str, ...], group: str, plain_times: bool, ranks: Sharding
 ) -> list[dict[str, Any]]:
     """Each file's attributes and variables, with the stored values of those that stay plain."""
     communicator = place_for(ranks).communicator
@@ -44,7 +44,9 @@ def describe_dataset_p(
         lambda: tuple(path for each in patterns for path in _matches(each))
     )
     rank, size = communicator.rank, communicator.size
-    shares = communicator.agree(lambda: [_described(path, group) for path in paths[rank::size]])
+    shares = communicator.agree(
+        lambda: [_described(path, group, plain_times) for path in paths[rank::size]]
+    )
     return [shares[number % size][number // size] for number in range(len(paths))]
 
 
@@ -105,7 +107,7 @@ def _matches(pattern: str) -> list[str]:
     )
 
 
-def _described(path: str, group: str) -> dict[str, Any]:
+def _described(path: str, group: str, plain_times: bool) -> dict[str, Any]:
     with open_reader(path) as reader, reported("load", path):
         labels, everything = reader.labels(), entries_of(reader)
         if group and group not in labels.groups:
@@ -122,7 +124,7 @@ def _described(path: str, group: str) -> dict[str, Any]:
                 skipped[leaf] = entry.problem or "holds objects or ragged rows"
                 continue
             values = None
-            if _stays_plain(leaf, entry, named):
+            if _stays_plain(leaf, entry, named) or (plain_times and units.is_time(entry.attrs)):
                 values = source_in(reader, path, name, decode=False).read_whole()
             fields = {
                 key: getattr(entry, key) for key in ("shape", "dtype", "dims", "chunks", "deflate")
@@ -150,8 +152,8 @@ def _stays_plain(name: str, entry: Entry, named: set[str]) -> bool:
     """Whether xarray may make a coordinate, a time or a string of it."""
     if entry.dtype.kind not in "biufc" or entry.dims == (name,):
         return True
-    if units.is_date(entry.attrs) and not units.has_real_calendar(entry.attrs):
-        return True  # Those dates are objects.
+    if units.is_date(entry.attrs) and not units.are_numpys_dates(entry.attrs):
+        return True  # Those may be objects.
     return entry.nbytes <= SMALL_BYTES and (name in named or units.is_time(entry.attrs))
 
 

@@ -45,7 +45,7 @@ def save_dataset(path: str, given: xr.Dataset | xr.DataArray, append: bool) -> N
     records = _record_dim(dataset, path) if append else None
     if append:
         dataset = dataset.transpose(records, ...)
-    variables, attrs = encoded(dataset, records, path.lower().endswith(".nc3"))
+    variables, attrs = encoded(dataset, records, kind, path.lower().endswith(".nc3"))
     fields = []
     for key, variable in variables.items():
         full_name = beside(name, key) if isinstance(key, str) and name else key

@@ -66,6 +66,13 @@ def has_real_calendar(attrs: Mapping[str, Any]) -> bool:
     return _calendar(attrs) in _REAL_CALENDARS
 
 
+def are_numpys_dates(attrs: Mapping[str, Any]) -> bool:
+    """Whether datetime64[ns] has these dates' calendar and epoch."""
+    year = re.match(r"\d{4}", _parts(attrs)[1])
+    is_gregorian = has_real_calendar(attrs) and _calendar(attrs) != "julian"
+    return is_gregorian and year is not None and 1678 <= int(year[0]) < 2262
+
+
 def units_text(attrs: Mapping[str, Any]) -> str:
     calendar = f" in the calendar {attrs['calendar']!r}" if "calendar" in attrs else ""
     return f"the units {attrs['units']!r}{calendar}" if "units" in attrs else "no units"

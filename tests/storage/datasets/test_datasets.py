@@ -320,17 +320,33 @@ def test_missing_strings_and_types_that_the_output_lacks(folder):
             file.createDimension("time", None)
             file.createVariable("u", "f4", "time")[:] = [1, 2]
             file.createVariable("note", str, "time", fill_value="none")[0] = "first"
+            file.createVariable("flag", "S1", "time", fill_value=b" ")[0] = b"1"
             pair = file.createCompoundType(np.dtype([("a", "f4"), ("b", "i4")]), "pair")
             file.createVariable("pairs", pair, "time")[:] = np.ones(2, pair.dtype)
 
     path = folder / "a.nc"
     once(make)
-    xr.testing.assert_identical(ms.load_dataset(path)["note"], read(path)["note"])
+    wanted = read(path)[["note", "flag"]]
+    xr.testing.assert_identical(found := ms.load_dataset(path)[["note", "flag"]], wanted)
+    ms.save(folder / "saved.nc", found)
+    xr.testing.assert_identical(read(folder / "saved.nc"), wanted)
     for suffix, left_out in ((".nc", ["the array 'pairs'"]), (".zarr", [])):
         target = folder / f"b{suffix}"
         done = convert(str(path), str(target), (), current().place(), lambda share: None)
         assert done.left_out == left_out
         assert read(target)["note"][0] == "first"
+    xr.testing.assert_identical(read(folder / "b.nc")[["note", "flag"]], wanted)
+
+
+@pytest.mark.usefixtures("nothing_is_small")
+@pytest.mark.filterwarnings("ignore:Unable to decode time")
+@pytest.mark.parametrize(("epoch", "use_cftime"), [("1500", None), ("2000", True)])
+def test_large_dates_that_numpy_lacks_stay_plain(folder, epoch, use_cftime):
+    days = (DIMS[1:], np.arange(35.0).reshape(5, 7), {"units": f"days since {epoch}-01-01"})
+    path = write(xr.Dataset({"when": days}), folder / "a.nc")
+    options = {"decode_times": xr.coders.CFDatetimeCoder(use_cftime=True)} if use_cftime else {}
+    found = xr.open_dataset(path, engine="mpishard", **options)
+    assert_like(found, once(xr.load_dataset, path, **options))
 
 
 def test_the_length_of_records_is_not_sought_again_for_each_variable(folder, monkeypatch):

@@ -131,7 +131,9 @@ def _created(
 def _set_attributes(owner: Any, attrs: Mapping[str, Any], model: str | None) -> None:
     for key, given in attrs.items():
         value = np.asarray(given)
-        if value.dtype.kind == "S":
+        if key == "_FillValue" and value.dtype.kind == "U" and _holds_strings(owner):
+            owner.attrs[key] = np.array([str(given)], h5py.string_dtype())  # Of the array's type.
+        elif value.dtype.kind == "S":
             owner.attrs[key] = value
         elif value.dtype.kind != "U":
             value = value.astype("i1") if value.dtype == bool else value  # xarray would drop it.
@@ -140,6 +142,10 @@ def _set_attributes(owner: Any, attrs: Mapping[str, Any], model: str | None) -> 
             owner.attrs[key] = np.bytes_(given.encode())  # Characters, which Fortran expects.
         else:
             owner.attrs[key] = np.array(value.tolist(), h5py.string_dtype())
+
+
+def _holds_strings(owner: Any) -> bool:
+    return isinstance(owner, h5py.Dataset) and owner.dtype.hasobject
 
 
 def _write(dataset: h5py.Dataset, box: Box, elements: Array) -> None:
