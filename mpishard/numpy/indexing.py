@@ -43,7 +43,7 @@ def setitem(x: View, key: Any, value: Any) -> None:
     if (view := _selected(x, key)) is None:
         call(operator.setitem, (x, key, value), {})
     elif isinstance(value, View) and value.form is view.form and value.selection == view.selection:
-        view._writable()  # As after `x[key] += 1`.
+        pass  # As after `x[key] += 1`.
     elif view.size >= limit.elements or _is_worth_recording(view):
         call(operator.setitem, (view, ..., value), {}, int(limit.elements), elementwise=True)
     else:

@@ -80,11 +80,13 @@ class Storage:
                 self._replace(_detached(derived(array, origin.recipe)))
                 origin.seen, origin.given = (source.version, source.writes), 0
             source._in_use = self
+        elif origin:
+            self._origin, self.is_special = None, bool(self._copies)
         elif self._loans is not None:
             self._loans = [loan for loan in self._loans if loan() is not None]
             if self._loans:
                 return self._lent()
-            self._loans = None
+            self._loans, self.is_special = None, bool(self._copies)
             self._replace(scattered(self.array))
         return self.array
 
@@ -104,7 +106,7 @@ class Storage:
         if isinstance(array := first.current(), np.ndarray):
             return array
         first._replace(in_own_order(fetched(array, whole(array.shape)), array))
-        first._loans, first.is_special = [], True
+        first._loans, first._origin, first.is_special = [], None, True
         return first._lent()
 
     def split_along(self, dim: int) -> None:

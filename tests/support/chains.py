@@ -74,9 +74,9 @@ def like(y, x):
 
 def moved(x, r, pending):
     """A copy in a new layout: with a halo, or as a pending sum, which cannot be written."""
-    if not isinstance(x, ms.ShardedArray):
+    if type(x) is not ms.ShardedArray:  # A script's arrays have no layouts to choose.
         copy = x.copy()
-        copy.flags.writeable = not pending
+        copy.setflags(write=not pending)
         return copy
     mesh = draw.mesh(r.rng, ms.rank_count())
     terms = mesh.names[:1] if pending else ()

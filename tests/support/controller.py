@@ -92,7 +92,7 @@ def plain(found):
 def unchanged(ranks, *words, least=None, flags=(), **options):
     settings = {} if least is None else {"MPISHARD_MIN_ELEMENTS": str(least)}
     command = jobs.BIN / "mpishard", "run", "-n", ranks, "--numpy", *flags, *words
-    return jobs.run(*command, settings=settings, **options)
+    return jobs.run(*command, **settings, **options)
 
 
 def with_python(*words, **options):

@@ -60,9 +60,9 @@ class LoopRoutine:
                 inputs[number] = {n: relative(b, origin) for n, b in enumerate(halo.boxes, first)}
                 in_place += [(stencil.operand, shift)] * halo.in_place
         for number, fetch in fetches.items():
-            operand, in_pieces = plan.reads[number][0], len(fetch.boxes) > 1
+            operand = plan.reads[number][0]
             first = self._add_source(operand, fetch.patches, len(fetch.boxes))
-            if (in_pieces or not fetch.moves) and operand in (*plan.aliased, *plan.writes):
+            if fetch.shows_operand and operand in (*plan.aliased, *plan.writes):
                 self._suspects.append((first, True))
             inputs[number] = dict(enumerate(fetch.boxes, first))
         results = iter(plan.results)

@@ -49,6 +49,11 @@ class Fetch:
                 self._strips_only = algorithm_for(step, place.communicator, place.device)
                 self._strips_only.drop_keeps()
 
+    @property
+    def shows_operand(self) -> bool:
+        """Whether the first patch is the operand's own memory, even if other ranks get copies."""
+        return self._kept is not None or not self.moves
+
     def __call__(self, operand: Any) -> Any:
         """The box as one array: a view of the operand if nothing has to move."""
         if self._algorithm is not None:

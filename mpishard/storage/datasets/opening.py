@@ -77,6 +77,9 @@ def _given_split(split: Any, mesh: Mesh, series: Sequence[Series]) -> Split:
 
 def _loaded(series: Series, split: Split, mesh: Mesh, mask_and_scale: Any) -> xr.Dataset:
     first, variables = series.files[0], {}
+    for file in series.files[1:]:
+        if extra := file.dataset.variables.keys() - first.dataset.variables.keys():
+            raise joining.refusal(first, file, f"do not both have {sorted(map(str, extra))}")
     for name in first.dataset.variables:
         if name in first.sharded:
             decode = (

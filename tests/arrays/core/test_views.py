@@ -51,10 +51,11 @@ def test_overlapping_updates_read_the_old_values(ranks, shape):
 
     a = rng.integers(0, 9, shape)
     check(rng, update, a)
-    x = ms.shard(a)
+    x, y = ms.shard(a), ms.shard(a)
     update(x)
+    ms.jit(update)(y)  # The middle one of three ranks is its own mirror image.
     update(a)
-    assert_matches(x, a)
+    assert_matches([x, y], [a, a])
 
 
 @pytest.mark.spmd(4, algorithms=[""])

@@ -102,6 +102,8 @@ def test_every_primitive_does_what_is_said_of_it(monkeypatch, tmp_path):
         ms.load(tmp_path / "x.npy")
         checkpoints(tmp_path / "run", x)
         ms.file_info(tmp_path / "x.npy")
+        ms.save(tmp_path / "x.nc", x)
+        ms.save(tmp_path / "y.nc", ms.load_dataset(tmp_path / "x.nc"))
         ms.barrier()
         monkeypatch.setattr(searching, "TRAVELS_UP_TO", 0)
         ms.barrier()

@@ -153,6 +153,9 @@ def test_files_join_in_the_order_of_their_times(folder):
     assert_like(found := ms.load_dataset(folder / "run*.nc"), wanted)
     ms.save(folder / "all.zarr", found)
     xr.testing.assert_identical(read(folder / "all.zarr"), wanted)
+    write(climate("2003-01-01").assign_coords(member=1), folder / "run12.nc")
+    with pytest.raises(ValueError, match=r"do not both have \['member'\]"):
+        ms.load_dataset(folder / "run*.nc")
     with pytest.raises(FileNotFoundError, match="no file matches"):
         ms.load_dataset(folder / "none*.nc")
     write(climate("2003-01-01").assign(land=~parts[0]["land"]), folder / "run12.nc")

@@ -1,0 +1,273 @@
+"""Statements as scripts have them give the same through `mpishard.numpy`, at any threshold."""
+
+import builtins
+import textwrap
+from types import SimpleNamespace
+
+import numpy
+import pytest
+from support import controller, draw
+from support.differential import assert_matches
+
+import mpishard as ms
+from mpishard.numpy import growing, sizes
+from mpishard.numpy.script.rewriting import compiled
+from mpishard.numpy.views import View
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::PendingDeprecationWarning", "ignore:Setting the shape"
+)
+START = """
+import numpy as np
+a = np.arange(77.0).reshape(7, 11)
+b = np.linspace(0, 1, 77).reshape(11, 7)
+"""
+CASES = {
+    "makers": """
+        c = [np.zeros((7, 9)), np.ones(70, "i2"), np.full((9, 8), 2.5, order="F"), np.eye(9, k=1), np.tri(8)]
+        d = [*np.meshgrid(a[0], b[0]), np.mgrid[0:7, 0:1:9j], *np.ogrid[0:7, 0:9], np.indices((7, 8))]
+        e = [np.fromfunction(lambda i, j: i * j, (8, 9)), np.r_[a[0], 1, a.ravel()], np.c_[a, a], np.ndarray((0, 3))]
+        f = [np.array([a, b.T]), np.asarray([[1, 2]] * 40), np.array(a, "f4"), np.zeros_like(a, shape=(9, 9))]
+        g = [np.asarray(a) is a, np.array(a) is a, np.zeros(70, object).tolist(), np.full(70, "ab"), np.zeros(3, like=a)]
+    """,
+    "types": """
+        c = [isinstance(x, np.ndarray) and type(x) is np.ndarray for x in (a, a[0], a[0, :, None], np.zeros(2))]
+        d = [a.strides, a.T.strides, a[::2, 1].strides, a.T.flags.f_contiguous, a.flags["C"], a.base is None or a[0].base is not None]
+        e = [np.shape(a), np.ndim(a), np.size(a, 1), np.result_type(a, 1j), np.isscalar(a), len(a), a.nbytes, 3.0 in a]
+        f = [np.shares_memory(a[0], a[:, 0]), np.shares_memory(a[0], a[1]), np.may_share_memory(a, b), type(a[1, 2])]
+    """,
+    "printing": """
+        big = np.arange(4000.0).reshape(2, 40, 50) / 7
+        c = [repr(a), str(a), f"{a[1]}", repr(big), str(big.T), repr(big.ravel() > 3), np.array2string(a), repr(a[:0])]
+        with np.printoptions(edgeitems=1, threshold=5):
+            d = repr(a)
+    """,
+    "slices of slices": """
+        v = a[1:, ::-2][::2, None, 1:][:, 0]
+        v += 1
+        v[1][2] = -5
+        a[None][0:0] = 9
+        c = [v[-1, -1], a[::-1][2:5][::-1], a[..., 3], a[2, 3, ...], a[5:2], a[None, 2][0, 1:]]
+        a[2:, 1] = a[:-2, 1]
+        a[0], a[1] = a[1].copy(), a[0].copy()
+        a[3, 1:4] = [1, 2, 3]
+    """,
+    "walks": """
+        for j in range(1, 7):
+            a[j, j] = a[j, j] + 1
+            a[j] = a[j] - 0.5 * a[j - 1]
+            a[:, j] -= 0.5 * a[:, j - 1]
+            b[j, j] = a[j, :j] @ a[:j, j]
+            a[j:, j:] -= np.outer(a[j:, j - 1], a[j - 1, j:]) / 1000
+        c = [sum(a.ravel()), max(a[:, 0]), [row.sum() for row in a], list(a.flat)[:9]]
+        line = b.ravel()
+        for n, x in enumerate(line[:-1]):
+            line[n + 1] += x
+    """,
+    "views that must move": """
+        flat, again = a.reshape(-1), a.reshape(11, 7)
+        again[2] = -1
+        flat[::5] *= 2
+        c = [a.copy(), again.copy()]
+        a[3] = 7
+        a.reshape(11, 7).T[1] = 4
+        diagonal = np.diagonal(a)
+        a += 1
+        deeper = again.reshape(7, 11)
+        deeper[:, 1:] = 3
+        d = [np.lib.stride_tricks.sliding_window_view(b, 2, 0).sum(), np.broadcast_to(a[0], (9, 11))]
+        b.T.reshape(11, 7, order="F")[3:] = 0
+        p, q = (x.reshape(shape) for x in [np.arange(60.0)] for shape in [(4, 15), (10, 6)])
+        p[1] = 0
+    """,
+    "in place": """
+        alias = a
+        a.shape = 11, 7
+        a.flat[::3] = 1
+        b.flat = [1, 2]
+        np.fill_diagonal(a, -1), b.sort(0), np.add.at(a, (np.array([0, 0]), np.array([1, 1])), 1)
+        c = [np.multiply(a, 2, out=b) is b, np.cumsum(a, 0, None, b) is b, a.clip(3, 50, out=a) is a]
+        z = a + 0j
+        z.imag = b
+        z.real[0] = 5
+        z.byteswap(inplace=True).byteswap(inplace=True)
+        e = np.arange(70)
+        e.resize(80, refcheck=False)
+        a[0].sort(), a[:, 1].fill(3), np.copyto(a[2], a[3])
+    """,
+    "plain arrays beside": """
+        import numpy.ma
+        whole = numpy.ma.getdata(numpy.ma.ones((7, 11)))
+        whole += a
+        np.copyto(whole, a + whole)
+        small = np.zeros(11)
+        small += a.sum(0)
+        np.add.at(small, a.astype(int) % 11, 1)
+        small[:] += a[2]
+        c = [a * whole, small[a.astype(int) % 11], np.where(a > 9, whole, small), a[small[:7] > 0], a[[1, 2], [3, 4]]]
+        d = [np.broadcast_arrays(whole, a)[0] + 0, a @ small, np.dot(small, b), np.concatenate([whole, a])]
+    """,
+    "growth": """
+        x = np.linspace(0, 1, 9)
+        column = x.reshape(-1, 1)
+        c = [x[:, None] - x, np.hypot(column, x), np.subtract.outer(x, x), np.outer(x, x), column @ column.T]
+        d = [np.where(column > x, x, 0), np.tile(x, (9, 1)), np.repeat(x, 9), np.diag(x), np.kron(x, x)]
+        e = [np.einsum("i,j->ij", x, x), x[:, None, None] + x[:, np.newaxis] + x, a[0][:, None] * a[1], repr(column), column.sum()]
+        column += 1
+    """,
+    "transposes": """
+        u, v = a.T.copy("K"), b.copy()
+        edge = u[1:, 2:].T
+        for _ in range(5):
+            u += v * 0.5
+            v[1:] = (u[:-1] + a.T[1:]) / 2
+            edge *= 0.5
+        c = [u.strides, v.strides, u.ravel("K"), a[:, :7] + a[:, :7].T]
+    """,
+    "what runs on the controller": """
+        import copy, io, pickle
+        masked = np.ma.masked_array(a, a > 70)
+        masked[0, 0] = -3
+        a[1] += masked[2].filled()
+        c = [masked.sum(), np.ma.masked_where(b > 0.5, b).mean(), (b.T * masked).filled(0)]
+        del masked
+        a += 1
+        with np.nditer(b, op_flags=["readwrite"]) as elements:
+            for x in elements:
+                x[...] = 2 * x
+        d = [pickle.loads(pickle.dumps(a)), copy.deepcopy(a), a.tobytes(), a.tolist(), np.poly(a[:4, :4]), np.float32(a)]
+        e = [np.vectorize(lambda x: x + 1)(a), np.apply_along_axis(sum, 0, a), np.asarray(np.matrix(a) * np.matrix(b))]
+        np.testing.assert_array_equal(a, a), np.savetxt(text := io.StringIO(), a)
+        f = [text.getvalue(), a.astype(object).sum(), np.asarray(a.view(np.ndarray)), bytes(a.data)]
+        del elements, x, text
+    """,
+    "errors": """
+        c = []
+        for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",
+                      "bool(a)", "a.astype(int).__iadd__(0.5)", "a.__setitem__(0, [1, 2])", "np.diagonal(a).fill(0)",
+                      "a[np.array([99] * 99)]", "np.linalg.inv(np.zeros((9, 9)))", "setattr(a.T, 'shape', 77)"):
+            try:
+                eval(fault)
+            except Exception as error:
+                c.append(next(kind.__name__ for kind in type(error).__mro__ if "UFunc" not in kind.__name__))
+            else:
+                c.append(fault)
+    """,
+}
+
+
+@pytest.fixture(params=[0, 30, 60])
+def least(request, monkeypatch):
+    monkeypatch.setattr(sizes.limit, "elements", request.param)
+    monkeypatch.setattr(growing.Growing, "sees_new_axes", True)
+
+
+def run(source, unchanged=True):
+    source, names = START + textwrap.dedent(source), {"__builtins__": builtins}
+    exec(compiled(source.encode(), "script.py") if unchanged else source, names)
+    return names
+
+
+def values(names):
+    kinds = numpy.ndarray | ms.ShardedArray | list | str
+    return {name: controller.plain(x) for name, x in names.items() if isinstance(x, kinds)}
+
+
+def assert_alike(found, wanted):
+    if isinstance(wanted, list):
+        for pair in zip(found, wanted, strict=True):
+            assert_alike(*pair)
+    elif isinstance(wanted, numpy.ndarray | numpy.generic):
+        assert_matches(found, wanted, 1e-13)
+    else:
+        assert found == wanted
+
+
+@pytest.mark.spmd(3, algorithms=[""], real=False)
+@pytest.mark.usefixtures("least")
+@pytest.mark.parametrize("case", CASES)
+def test_a_script_gives_numpys_values(case):
+    def compare():
+        found, wanted = values(run(CASES[case])), values(run(CASES[case], unchanged=False))
+        for name in wanted:
+            try:
+                assert_alike(found[name], wanted[name])
+            except AssertionError as error:
+                error.add_note(f"in {name}")
+                raise
+
+    controller.as_controller(compare)
+
+
+@pytest.fixture
+def from_60(monkeypatch):
+    monkeypatch.setattr(sizes.limit, "elements", 60)
+    monkeypatch.setattr(growing.Growing, "sees_new_axes", True)
+
+
+def as_script(test):
+    """On every number of ranks, with the names that a source leaves."""
+
+    @pytest.mark.spmd(algorithms=[""], real=False)
+    @pytest.mark.usefixtures("from_60")
+    def spmd_test():
+        controller.as_controller(lambda: test(lambda source="": SimpleNamespace(**run(source))))
+
+    return spmd_test
+
+
+@as_script
+def test_large_arrays_are_sharded_and_small_ones_are_numpys(run):
+    made = run(
+        CASES["growth"] + "    f = np.zeros((3, 70, 2)); g = [a.sum(0), a[0] + 1, np.zeros(59)]"
+    )
+    for x in (made.a, *made.c, *made.d, *made.e[:3]):
+        assert isinstance(x, View)
+        assert ms.rank_count() == 1 or any(x.sharding.axes)
+    assert made.f.sharding.axes[:2] == ((), ("x",))
+    assert {type(x) for x in made.g} == {numpy.ndarray}
+
+
+@as_script
+def test_another_librarys_write_raises(run):
+    a = run().a
+    with pytest.raises(ValueError, match="read-only"):
+        numpy.asarray(a)[0] = 1
+    numpy.array(a)[0] = 1
+    assert a[0, 0] == 0
+
+
+@as_script
+def test_arrays_that_meet_move_once(run):
+    made = run("u, v = np.ones((13, 12)).T * 2, np.ones((12, 13))")
+    u, v = made.u, made.v
+    ms.barrier()
+    for expected in (ms.rank_count() > 1, False):
+        with ms.profile() as steps:
+            u += v
+            v *= u
+        assert bool(steps.bytes_received) == expected
+
+
+@as_script
+def test_drawn_slices_are_read_and_written(run):
+    rng, whole = (
+        numpy.random.default_rng(ms.rank_count()),
+        numpy.arange(13 * 5 * 2).reshape(13, 5, 2),
+    )
+    x = run("x = np.arange(13 * 5 * 2).reshape(13, 5, 2)").x
+    for _ in range(40):
+        ours, theirs = x, whole
+        for _ in range(2):
+            ends = (rng.integers(-n - 1, n + 2, 2) for n in theirs.shape)
+            index = tuple(
+                draw.pick(
+                    rng,
+                    [slice(a, b, draw.pick(rng, [1, 2, -1, -3])), slice(None), *[n // 2] * bool(n)],
+                )
+                for (a, b), n in zip(ends, theirs.shape)
+            )
+            ours, theirs = ours[(*index, None, ...)], theirs[(*index, None, ...)]
+        assert_matches(numpy.array(ours), theirs.copy())
+        ours[...] = theirs[...] = rng.integers(99, size=theirs.shape)
+    assert_matches(numpy.array(x), whole)
