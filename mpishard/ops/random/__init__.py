@@ -1,1 +1,1 @@
-"""Random values as functions of a key, the number of the call, and the global index."""
+"""Random values: as functions of a key and the global index, or from NumPy's own streams."""
