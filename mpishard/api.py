@@ -35,6 +35,7 @@ from mpishard.graph.jit.program import Program
 from mpishard.graph.trace.callbacks import callback, print
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
+from mpishard.ops.random import streams  # noqa: F401  # Registers what only a client calls.
 from mpishard.planner.cost import Network
 from mpishard.planner.planning import plan
 from mpishard.planner.schedule import Schedule

@@ -26,10 +26,9 @@ from mpishard.ops.sharding.partition import partition
 from mpishard.ops.sharding.rule import Rule, broadcast_dims
 
 
-def needs_no_answer(draw: NumpyDraw, values: Sequence[Any]) -> bool:
-    """Whether the call's end is known beforehand, and no rank can find fault with its parameters."""
-    plain = not any(isinstance(each, ArraySpec) for each in values)
-    return plain and draw.method in UNIFORM and draw.bits in JUMPING
+def can_jump(draw: NumpyDraw) -> bool:
+    """Whether the place of each value in the stream is known beforehand."""
+    return draw.method in UNIFORM and draw.bits in JUMPING
 
 
 def _check(draw: NumpyDraw, values: Sequence[Spec]) -> None:
@@ -66,7 +65,7 @@ def _plan_uniform(state: Spec, *values: Spec, spec: ArraySpec, draw: NumpyDraw) 
         return run
 
     _check(draw, values)
-    if not needs_no_answer(draw, values):
+    if not can_jump(draw) or any(isinstance(each, ArraySpec) for each in values):
         raise ValueError(f"the ranks cannot jump ahead in {draw}.")
     result = given(spec=spec)
     runs = runs_of(result)
