@@ -6,6 +6,7 @@ import pickle
 
 import numpy as np
 import pytest
+from support import fake_cupy
 
 import mpishard as ms
 from mpishard.numpy import random as ours
@@ -13,7 +14,7 @@ from mpishard.numpy.calls import fresh
 from mpishard.numpy.random import routing
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.views import View
-from mpishard.ops.random import aligning, states, streams
+from mpishard.ops.random import aligning, rescaling, states, streams
 from mpishard.ops.random.methods import GENERATOR, LEGACY
 
 LARGE = 40
@@ -72,6 +73,11 @@ def on_ranks_only(monkeypatch):
 def at_once_only(monkeypatch, on_ranks_only):
     monkeypatch.setattr(streams, "_drawn_in_turn", None)
     monkeypatch.setattr(aligning, "SHORTEST_RUN", 1)
+
+
+@pytest.fixture
+def cupy(monkeypatch):
+    fake_cupy.install(monkeypatch)
 
 
 class Pair:
@@ -163,6 +169,17 @@ def test_runs_are_aligned_on_any_ranks(at_once_only):
         pair.check("poisson", 0.001, size=(2, 30_001))
 
 
+@spmd(2)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_varying_location_or_scale_holds_no_rank_up(kind, at_once_only):
+    pair, field = Pair(*kind), np.linspace(0, 3, 12_000, dtype="f").reshape(-1, 4)
+    if not rescaling.rounds_twice(pair.legacy):
+        return
+    pair.check("exponential", field)
+    pair.check("uniform", -field, [3, 4, 5, 6])
+    pair.check("normal", field, 0.3)
+
+
 @spmd(3)
 @pytest.mark.parametrize("kind", [KINDS[0], *OTHER_KINDS])
 def test_bit_generators(kind, monkeypatch):
@@ -227,6 +244,7 @@ def test_a_refused_draw_takes_nothing_from_the_stream():
     pair.check("normal", 0, -1, 50)
     pair.check("poisson", np.arange(48.0, -2, -1))
     pair.check("uniform", 0, np.inf, 50)
+    pair.check("normal", 0, np.linspace(9, -1, 40_000))
     pair.check("normal", np.zeros(50), size=51)
     pair.check("integers", 300, size=50, dtype="u1")
     pair.check("random", out=np.zeros(50, "f"))
@@ -289,6 +307,15 @@ def test_a_library_gets_plain_arrays():
     found, expected = (norm.rvs(size=50, random_state=m.default_rng(1)) for m in (ours, np.random))
     assert type(found) is np.ndarray
     assert (found == expected).all()
+
+
+@spmd(2)
+def test_a_gpu_mesh_draws_on_the_host(cupy):
+    pair = Pair()
+    ms.set_default_mesh(ms.make_mesh((-1,), ("x",), device="cuda"))
+    pair.check("uniform", [0, 1], 5, (30, 2))
+    pair.check("normal", size=40_000)
+    pair.check("binomial", np.arange(50), 0.5)
 
 
 @pytest.mark.jobs

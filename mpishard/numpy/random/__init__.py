@@ -9,7 +9,7 @@ from mpishard.numpy.random.generators import RandomState as RandomState
 from mpishard.numpy.random.generators import default_rng as default_rng
 from mpishard.numpy.random.wrappers import wrappers as _wrappers
 
-__all__ = list(_np.random.__all__)  # type: ignore[attr-defined]
+__all__ = list(_np.random.__all__)
 
 # They draw from NumPy's one global generator, as SciPy's and others' functions do.
 _shared = _wrappers(_np.random.RandomState, _np.random.mtrand._rand)

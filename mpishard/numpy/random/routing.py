@@ -22,7 +22,7 @@ def draw(source: Source, name: str, **arguments: Any) -> Any:
     """`arguments` has all that the method takes."""
     method = methods_of(isinstance(source, RandomState))[name]
     given = {k: resolved(v) for k, v in arguments.items() if k not in ("size", "out")}
-    out = arguments.get("out")
+    out: Any = arguments.get("out")
     shape = _shape(method, given, arguments["size"], out)
     if shape and is_large((*shape, _row_length(method, name, given))):
         found = on_ranks(source, name, shape, given)
@@ -40,7 +40,9 @@ def by_numpy(source: Source, name: str, /, *arguments: Any, **keywords: Any) -> 
 
 def numpys(source: Source, name: str) -> Any:
     """The method that ours overrides."""
-    return getattr(Generator if isinstance(source, Generator) else RandomState, name).__get__(source)
+    return getattr(Generator if isinstance(source, Generator) else RandomState, name).__get__(
+        source
+    )
 
 
 def resolved(value: Any) -> Any:

@@ -27,7 +27,9 @@ def {name}({signature}):
         return real({passed})
     return {large}
 """
-_SMALL_SIZE = "(size if type(size) is int else prod(size) if type(size) is tuple else inf) < limit.elements"  # fmt: skip
+_SMALL_SIZE = (
+    "(size if type(size) is int else prod(size) if type(size) is tuple else inf) < limit.elements"
+)
 _SCOPE = {
     "__name__": __name__,
     "SCALARS": frozenset({type(None), bool, int, float, *np.sctypeDict.values()}),
@@ -102,7 +104,9 @@ def _is_small(method: Method) -> str:
         return f"(size is None or {small_size}) and type({names[0]}) is not View"
     scalars = " and ".join(f"type({each}) in SCALARS" for each in names) or "True"
     if names:
-        sizes = (f"({x}.size if type({x}) is ndarray else type({x}) in SCALARS or inf)" for x in names)
+        sizes = (
+            f"({x}.size if type({x}) is ndarray else type({x}) in SCALARS or inf)" for x in names
+        )
         scalars += f" or {' * '.join(sizes)} < limit.elements"
     found = f"({scalars}) if size is None else {_SMALL_SIZE}"
     return f"({found}) and type(out) is not View" if "out" in names_in(method.options) else found

@@ -24,7 +24,7 @@ class Run(NamedTuple):
     """Its index in the dimensions before the one that is split."""
 
     def of(self, block: NDArray[Any]) -> NDArray[Any]:
-        return block[(*self.leading, ...)]
+        return block[self.leading]
 
     def parameters(self, values: Sequence[Any], block: NDArray[Any]) -> list[Any]:
         """Its share of values that broadcast to the block."""

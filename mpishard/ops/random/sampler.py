@@ -68,7 +68,7 @@ class Sampler:
 
     def fill(self, out: NDArray[Any], values: Any) -> None:
         """`out` is contiguous. `values` are the operands, which broadcast to it if they vary."""
-        arguments = dict(zip(self.draw.names, values)) | self._options
+        arguments: dict[str, Any] = dict(zip(self.draw.names, values)) | self._options
         if self._takes_out:
             self._method(**arguments, size=out.shape, out=out)
         elif self.draw.signature.gives_rows:

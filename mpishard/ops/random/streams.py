@@ -18,6 +18,7 @@ from mpishard.ops.core import Frame, Plan, Primitive, Routine, Spec, check_compl
 from mpishard.ops.creation.basic import given
 from mpishard.ops.random.aligning import drawn_at_once
 from mpishard.ops.random.methods import UNIFORM, methods_of, names_in
+from mpishard.ops.random.rescaling import rescaled
 from mpishard.ops.random.runs import Run, on_host, runs_of
 from mpishard.ops.random.sampler import Mark, NumpyDraw, Sampler, varies
 from mpishard.ops.random.states import BIT_GENERATORS, JUMPING, skip_uniforms
@@ -84,7 +85,7 @@ def _plan_draw(out: ArraySpec, state: Spec, *values: Spec, draw: NumpyDraw) -> P
             target.before_write()
             with on_host(target) as block:
                 work = place.communicator, sampler, Mark(state.tobytes()), runs, block, values
-                last = (is_parallel and drawn_at_once(*work)) or _drawn_in_turn(*work)
+                last = (at_once and at_once(*work)) or _drawn_in_turn(*work)
             return last.words.copy()
 
         return run
@@ -95,11 +96,9 @@ def _plan_draw(out: ArraySpec, state: Spec, *values: Spec, draw: NumpyDraw) -> P
     spread = (out, *values) if varying else (out,)
     dims = [broadcast_dims(len(spec.shape), ndim) for spec in spread]
     divided = partition(draw.method, Rule(dims, [range(ndim)], [out.dtype]), spread, lead=0)
-    is_parallel = (
-        len({run.rank for run in runs}) > 1
-        and draw.bits in JUMPING
-        and not (varying or draw.signature.gives_rows)
-    )
+    at_once = None
+    if len({run.rank for run in runs}) > 1 and draw.bits in JUMPING:
+        at_once = rescaled if varying else None if draw.signature.gives_rows else drawn_at_once
     return Plan(state, prepare, lambda: divided.steps, may_raise=True)
 
 

@@ -14,11 +14,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 _WORDS, _MIDDLE, _TWIST, _DEGREE = 624, 397, 0x9908B0DF, 19937
-_WORTH_A_JUMP = 1 << 20
+_WORTH_A_JUMP = 1 << 19
 """Fewer words are drawn in less time."""
 _STRIDE = 64 * _WORDS
 """Jumps are multiples of this, so that similar distances share a polynomial."""
-_WINDOWS_IN_CACHE = 128
+_DIGIT = 6
+"""A polynomial's coefficients are taken so many at a time."""
 
 
 def skip_twister(bits: Any, words: int) -> None:
@@ -27,17 +28,22 @@ def skip_twister(bits: Any, words: int) -> None:
         state = bits.state
         jump = words // _STRIDE * _STRIDE
         bits.state = state | {"state": state["state"] | {"pos": _WORDS}}
-        following = bits.random_raw(_DEGREE + _WORDS).astype(np.uint32)  # They begin a key later.
-        state["state"]["key"] = _untempered(_summed(following, _exponents(jump - _WORDS)))
+        following = bits.random_raw(_DEGREE + _WORDS + _DIGIT).astype(np.uint32)  # A key later.
+        state["state"]["key"] = _untempered(_summed(following, _places(jump - _WORDS)))
         bits.state = state
         words -= jump
     bits.random_raw(words, output=False)
 
 
-def _summed(words: NDArray[np.uint32], exponents: NDArray[np.intp]) -> NDArray[np.uint32]:
-    windows, total = sliding_window_view(words, _WORDS), np.zeros(_WORDS, np.uint32)
-    for start in range(0, len(exponents), _WINDOWS_IN_CACHE):
-        total ^= np.bitwise_xor.reduce(windows[exponents[start : start + _WINDOWS_IN_CACHE]])
+def _summed(words: NDArray[np.uint32], places: list[NDArray[np.intp]]) -> NDArray[np.uint32]:
+    """Windows under equal digits are summed first, so each digit's bits are gone through once."""
+    windows = sliding_window_view(words, _WORDS + _DIGIT - 1)
+    sums = np.array([np.bitwise_xor.reduce(windows[each]) for each in places])
+    total = np.zeros(_WORDS, np.uint32)
+    for bit in reversed(range(_DIGIT)):
+        unset, is_set = sums[: 1 << bit], sums[1 << bit :]
+        total ^= np.bitwise_xor.reduce(is_set)[bit : bit + _WORDS]
+        sums = unset ^ is_set
     return total
 
 
@@ -52,17 +58,22 @@ def _untempered(words: Any) -> Any:
 
 
 @lru_cache(64)
-def _exponents(distance: int) -> NDArray[np.intp]:
+def _places(distance: int) -> list[NDArray[np.intp]]:
+    """For each value of a digit, the exponents at which t**distance has it."""
     power = 1
     for digit in f"{distance:b}":
         square = int("0".join(f"{power:b}"), 2)  # Over GF(2), squaring spreads the bits out.
         power = _reduced(square << int(digit))
-    return _terms(power)
+    digits = _coefficients(power, _DEGREE + -_DEGREE % _DIGIT).reshape(-1, _DIGIT)
+    values = digits @ (1 << np.arange(_DIGIT))
+    return [np.flatnonzero(values == value) * _DIGIT for value in range(1 << _DIGIT)]
 
 
 def _reduced(polynomial: int) -> int:
     lower = _lower_terms()
-    gap = _DEGREE - lower[-1]  # So many leading bits go at once, since none of them affects another.
+    gap = (
+        _DEGREE - lower[-1]
+    )  # So many leading bits go at once, since none of them affects another.
     while (length := polynomial.bit_length()) > _DEGREE:
         at = max(length - gap, _DEGREE)
         head = polynomial >> at
@@ -80,9 +91,9 @@ def _lower_terms() -> list[int]:
     for bit in range(32):
         less = bit < 31
         found = (found << (_WORDS - less)) ^ (found << (_MIDDLE - less)) ^ (_TWIST >> bit & 1)
-    return list(map(int, _terms(found)[:-1]))
+    return list(map(int, np.flatnonzero(_coefficients(found, _DEGREE))))
 
 
-def _terms(polynomial: int) -> NDArray[np.intp]:
+def _coefficients(polynomial: int, count: int) -> NDArray[np.uint8]:
     packed = np.frombuffer(polynomial.to_bytes(_DEGREE // 8 + 1, "little"), np.uint8)
-    return np.flatnonzero(np.unpackbits(packed, bitorder="little"))
+    return np.unpackbits(packed, count=count, bitorder="little")
