@@ -114,7 +114,7 @@ def held(x):
 
 def assert_same(found, expected, name=""):
     if isinstance(expected, np.ndarray):
-        assert (type(found) is View) == (expected.size >= LARGE), name
+        assert isinstance(found, View) == (expected.size >= LARGE), name
         found = np.asarray(found)
         assert (found.dtype, found.shape) == (expected.dtype, expected.shape), name
         assert found.tobytes() == expected.tobytes(), name
@@ -291,7 +291,7 @@ def test_generators_stay_numpys():
     assert isinstance(rng, np.random.Generator)
     assert isinstance(np.random.RandomState(), ours.RandomState)
     assert ours.default_rng(rng) is rng
-    assert type(rng.spawn(1)[0].random(50)) is View
+    assert isinstance(rng.spawn(1)[0].random(50), View)
     assert pickle.dumps(ours.default_rng(1)) == pickle.dumps(np.random.default_rng(1))
     for source in (rng, Pair(*KINDS[1]).ours):
         twin = copy.deepcopy(source)

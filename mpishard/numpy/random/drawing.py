@@ -16,8 +16,10 @@ from mpishard.arrays.core.calling import operand
 from mpishard.arrays.core.creation import shard
 from mpishard.executor.context import current
 from mpishard.layout.box import Shape
-from mpishard.layout.sharding import Sharding, default_sharding
+from mpishard.layout.sharding import default_dim
 from mpishard.layout.spec import ArraySpec
+from mpishard.numpy.sizes import home, home_dim, split_along
+from mpishard.numpy.starting import make_ready
 from mpishard.ops.core import WEAK_TYPES, bind
 from mpishard.ops.creation.basic import empty_p
 from mpishard.ops.random.methods import methods_of
@@ -35,6 +37,8 @@ from mpishard.ops.random.streams import can_jump, numpy_draw_p, numpy_uniform_p
 
 _FEW = 1 << 14
 """Parameters with up to so many elements are checked here, and sent to every rank."""
+_MOST_RUNS = 4
+"""For one rank. Each costs a jump."""
 _REENTRANT = type(RLock())
 
 
@@ -62,7 +66,9 @@ def on_ranks(
     if "check_valid" in arguments:  # The trial has warned already.
         draw = draw._replace(options=(*(dict(draw.options) | {"check_valid": "ignore"}).items(),))
     row = trial.shape[-1:] if draw.signature.gives_rows else ()
-    spec = ArraySpec(shape + row, trial.dtype, _sharding(shape))
+    make_ready()
+    dim = _dim_to_split(shape, row)
+    spec = ArraySpec(shape + row, trial.dtype, split_along(dim))
     if spread:
         values = [shard(x) if np.size(x) > _FEW and type(x) is np.ndarray else x for x in values]
     # In older releases of NumPy, setting a state would wait for ever for a lock that is held.
@@ -74,7 +80,8 @@ def on_ranks(
         else:
             out = bind(empty_p, spec=spec)
             unpack(source, bind(numpy_draw_p, out, *operands, draw=draw))
-    return ShardedArray(out)
+    found = ShardedArray(out)
+    return found if dim == home_dim(spec.shape) else found.reshard(home(spec.shape))
 
 
 def _described(
@@ -123,5 +130,9 @@ def _spare_source(legacy: bool) -> Source:
     return new_source("PCG64", legacy)
 
 
-def _sharding(shape: Shape) -> Sharding:
-    return default_sharding(current().default_mesh, shape)
+def _dim_to_split(shape: Shape, row: Shape) -> int:
+    """The one along which the array is to lie, unless that cuts rows, or the stream into many runs."""
+    dim = home_dim(shape + row)
+    if dim < len(shape) and prod(shape[:dim]) <= _MOST_RUNS:
+        return dim
+    return default_dim(current().default_mesh, shape)

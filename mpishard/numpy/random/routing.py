@@ -35,7 +35,9 @@ def draw(source: Source, name: str, **arguments: Any) -> Any:
 
 
 def by_numpy(source: Source, name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    return on_controller(numpys(source, name), arguments, keywords)
+    found = on_controller(numpys(source, name), arguments, keywords)
+    is_new = type(found) is np.ndarray and found is not keywords.get("out")
+    return fresh(found) if is_new and is_large(found.shape) else found
 
 
 def numpys(source: Source, name: str) -> Any:

@@ -9,14 +9,16 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from math import prod
+from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator, RandomState
 
+from mpishard.numpy.origins import is_installed
 from mpishard.numpy.random import choosing
-from mpishard.numpy.random.callers import is_script
 from mpishard.numpy.random.routing import by_numpy, draw
+from mpishard.numpy.script import importing
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.views import View
 from mpishard.ops.random.methods import Method, methods_of, names_in
@@ -30,6 +32,14 @@ def {name}({signature}):
 _SMALL_SIZE = (
     "(size if type(size) is int else prod(size) if type(size) is tuple else inf) < limit.elements"
 )
+
+
+def _is_script(caller: FrameType) -> bool:
+    """A library that was handed the generator expects NumPy's own arrays, as NumPy's methods do."""
+    loader = type(caller.f_globals.get("__loader__"))
+    return loader.__module__ == importing.__name__ or not is_installed(caller.f_code.co_filename)
+
+
 _SCOPE = {
     "__name__": __name__,
     "SCALARS": frozenset({type(None), bool, int, float, *np.sctypeDict.values()}),
@@ -39,7 +49,7 @@ _SCOPE = {
     "draw": draw,
     "frame": sys._getframe,
     "inf": float("inf"),
-    "is_script": is_script,
+    "is_script": _is_script,
     "limit": limit,
     "ndarray": np.ndarray,
     "np": np,
@@ -80,7 +90,7 @@ def wrappers(kind: type, instance: Any = None) -> dict[str, Callable[..., Any]]:
         define(name, signature, _is_small(method), f"{large}, {keywords})", via)
 
     signature, passed = ("x", "x") if legacy else ("x, axis=0", "x, axis")
-    is_plain = "type(x) is not View"
+    is_plain = "not isinstance(x, View)"
     define("shuffle", signature, is_plain, f"choosing.shuffle(self, {passed})")
     is_short = f"x < limit.elements if isinstance(x, (int, np.integer)) else {is_plain}"
     define("permutation", signature, is_short, f"choosing.permutation(self, {passed})")
@@ -101,7 +111,7 @@ def _is_small(method: Method) -> str:
     names = method.names
     if not method.broadcasts:
         small_size = "False" if method.gives_rows else _SMALL_SIZE
-        return f"(size is None or {small_size}) and type({names[0]}) is not View"
+        return f"(size is None or {small_size}) and not isinstance({names[0]}, View)"
     scalars = " and ".join(f"type({each}) in SCALARS" for each in names) or "True"
     if names:
         sizes = (
@@ -109,4 +119,4 @@ def _is_small(method: Method) -> str:
         )
         scalars += f" or {' * '.join(sizes)} < limit.elements"
     found = f"({scalars}) if size is None else {_SMALL_SIZE}"
-    return f"({found}) and type(out) is not View" if "out" in names_in(method.options) else found
+    return f"({found}) if out is None else not isinstance(out, View)" if "out" in names_in(method.options) else found
