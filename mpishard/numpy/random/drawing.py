@@ -63,8 +63,6 @@ def on_ranks(
         return None
     if spread and shares_words(name, trial.dtype):
         return None
-    if "check_valid" in arguments:  # The trial has warned already.
-        draw = draw._replace(options=(*(dict(draw.options) | {"check_valid": "ignore"}).items(),))
     row = trial.shape[-1:] if draw.signature.gives_rows else ()
     make_ready()
     dim = _dim_to_split(shape, row)
@@ -109,6 +107,8 @@ def _is_divisible(draw: NumpyDraw, values: list[Any]) -> bool:
     if draw.signature.broadcasts:
         return True
     if any(type(each) is ShardedArray for each in values):
+        return False
+    if draw.method == "multivariate_normal":  # BLAS rounds a row by where it lies in the product.
         return False
     if draw.method == "multinomial":  # A `Generator` broadcasts these, in a way of its own.
         return [np.ndim(each) for each in values] == [0, 1]

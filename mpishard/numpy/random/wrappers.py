@@ -119,4 +119,8 @@ def _is_small(method: Method) -> str:
         )
         scalars += f" or {' * '.join(sizes)} < limit.elements"
     found = f"({scalars}) if size is None else {_SMALL_SIZE}"
-    return f"({found}) if out is None else not isinstance(out, View)" if "out" in names_in(method.options) else found
+    return (
+        f"({found}) if out is None else not isinstance(out, View)"
+        if "out" in names_in(method.options)
+        else found
+    )

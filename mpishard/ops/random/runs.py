@@ -24,7 +24,8 @@ class Run(NamedTuple):
     """Its index in the dimensions before the one that is split."""
 
     def of(self, block: NDArray[Any]) -> NDArray[Any]:
-        return block[self.leading]
+        found: NDArray[Any] = block[self.leading]
+        return found
 
     def parameters(self, values: Sequence[Any], block: NDArray[Any]) -> list[Any]:
         """Its share of values that broadcast to the block."""

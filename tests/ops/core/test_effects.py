@@ -16,6 +16,7 @@ import mpishard as ms
 from mpishard import lax
 from mpishard.arrays.numpy import searching
 from mpishard.graph.runtime.cache import CachedFunction
+from mpishard.numpy.random.drawing import on_ranks
 from mpishard.ops.core import bind
 from mpishard.ops.core.primitive import PRIMITIVES
 from mpishard.ops.loops.fused import fused_p
@@ -98,6 +99,8 @@ def test_every_primitive_does_what_is_said_of_it(monkeypatch, tmp_path):
         x = ms.shard(ELEMENTS, ms.Sharding(ms.make_mesh((-1,), ("x",)), "x"))
         for function in STATIC + DYNAMIC:
             function(x)
+        for name in ("uniform", "normal"):
+            on_ranks(np.random.default_rng(0), name, (24,), {})
         ms.save(tmp_path / "x.npy", x)
         ms.load(tmp_path / "x.npy")
         checkpoints(tmp_path / "run", x)
