@@ -67,7 +67,8 @@ def main():
             (mean, worst), found = TARGETS[size], (geometric_mean(ratios), max(ratios))
             missed = " MISSED" * (found[0] > mean or found[1] > worst)
             print(
-                f"{size}: mean {found[0]:.2f} (at most {mean}), worst {found[1]:.2f} (at most {worst}){missed}"
+                f"{size}: mean {found[0]:.2f} (at most {mean}), "
+                f"worst {found[1]:.2f} (at most {worst}){missed}"
             )
 
 

@@ -4,7 +4,6 @@ Most names are NumPy's very own, which find a large array among their arguments 
 """
 
 from importlib import import_module as _import_module
-from importlib.util import find_spec as _find_spec
 from typing import Any as _Any
 
 import numpy as _numpy
@@ -19,7 +18,7 @@ _rewrite_notebook_cells()
 
 
 def __getattr__(name: str) -> _Any:
-    ours = name == "random" and _find_spec(f"{__name__}.random")
+    ours = name == "random"  # NumPy too loads it on first use.
     globals()[name] = found = (
         _import_module(f"{__name__}.random") if ours else getattr(_numpy, name)
     )

@@ -70,6 +70,7 @@ def distributed(
     if elementwise and len(views) > 1 and align(views, arrays):
         arrays = [view.resolved() for view in views]
     resolved, copies = dict(zip(map(id, views), arrays)), list[ShardedArray]()
+    originals: dict[int, Any] = {}
 
     def operand(value: Any) -> Any:
         if isinstance(value, View):
@@ -77,7 +78,8 @@ def distributed(
         if not isinstance(value, np.ndarray):
             return value
         if getattr(value, "stands_for_ndarray", False):
-            value = value.view(np.ndarray)
+            original, value = value, value.view(np.ndarray)
+            originals[id(value)] = original
         if type(value) is not np.ndarray or value.dtype.hasobject:
             raise _NeedsNumPy
         if value.size < max(limit.elements, _LARGEST_REPLICA):
@@ -103,14 +105,7 @@ def distributed(
                 else x
             )
         if isinstance(x, np.ndarray):  # It may be one that was given, as `out` is.
-            return next(
-                (
-                    a
-                    for a in _arrays_in([*arguments, *keywords.values()])
-                    if x.base is a and x.shape == a.shape and type(a) is not np.ndarray
-                ),
-                x,
-            )
+            return originals.get(id(x), x)
         if not isinstance(x, ShardedArray):
             return x
         for view, array in zip(views, arrays):
@@ -137,7 +132,7 @@ def on_controller(
     views = views_in([*arguments, *keywords.values()])
     outs = {id(view) for view in views_in([keywords.get("out")])}
     outs |= {id(arguments[0])} if getattr(function, "__name__", "") == "at" else set()
-    copies, before = {}, {}
+    copies, before = {}, dict[int, bytes | int | None]()
     for view in views:
         if isinstance(array := view.form.resolved(), np.ndarray):
             copies[id(view)] = view.resolved()
@@ -204,7 +199,7 @@ def pinned(function: Function, arguments: Sequence[Any], keywords: Mapping[str, 
 
 
 def fresh(x: Any) -> Any:
-    """A new array as the script gets it: a plain one if it is small, and else one that all ranks share."""
+    """A new array as the script gets it: plain if it is small, and else split over all ranks."""
     if type(x) is ShardedArray:
         shape, _, sharding = x._value.spec
         if prod(shape) < limit.elements:

@@ -139,7 +139,7 @@ def result_shape(ufunc: np.ufunc, method: str, inputs: Sequence[Any]) -> Shape |
         return None
     if ufunc is not np.matmul:
         return None if ufunc.signature else broadcast_shape(inputs)
-    a, b = (getattr(each, "shape", ()) for each in inputs)
+    a, b = (list(getattr(each, "shape", ())) for each in inputs)
     if len(a) > 1 < len(b):
         with suppress(ValueError):
             return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])

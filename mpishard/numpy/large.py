@@ -122,7 +122,7 @@ def _operators(name: str) -> tuple[Function, Function, Function]:
     return forward, reflected, update
 
 
-def _unary(function: Function) -> Function:
+def _unary(function: Any) -> Function:
     return lambda self: apply_ufunc(function, (self,))
 
 
@@ -266,10 +266,10 @@ class Array(View):
             self._become(found)
         elif isinstance(found, View) or not np.shares_memory(found, self):
             raise AttributeError(
-                "Incompatible shape for in-place modification. Use `.reshape()` to make a copy with the desired shape."
+                f"this array cannot take the shape {shape} in place.\nUse reshape, which can copy."
             )
         else:  # It is pinned.
-            recipe = (*self.recipe, operator.methodcaller("reshape", found.shape))
+            recipe: Any = (*self.recipe, operator.methodcaller("reshape", found.shape))
             self._become(
                 Array(Form(self.form.storage, recipe, None), None, found.shape, self.dtype)
             )

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -136,7 +136,7 @@ def _converter(name: str) -> Function:
         is_sharded = holds_sharded([*arguments[:1], *keywords.values()])
         return (ours if is_sharded else real)(*arguments, **keywords)
 
-    HoldsLarge.callers.add(convert.__code__)
+    HoldsLarge.callers.add(cast(Any, convert).__code__)
     return convert
 
 
@@ -191,7 +191,7 @@ def _product(a: Any, b: Any, *_: Any, **__: Any) -> Any:
 
 
 def _repeat(a: Any, repeats: Any, axis: Any = None) -> int:
-    return int(_size(a) * (repeats if np.isscalar(repeats) else np.mean(repeats)))
+    return int(_size(a) * (repeats if type(repeats) is int else np.mean(repeats)))
 
 
 def _einsum(subscripts: Any, *operands: Any, **_: Any) -> Any:
@@ -294,11 +294,11 @@ def load(file: Any, mmap_mode: Any = None, *arguments: Any, **keywords: Any) -> 
                 return found
     found = np.load(file, mmap_mode, *arguments, **keywords)
     if is_path and type(found) is np.lib.npyio.NpzFile:
-        found.__class__, found.path = _Archive, os.path.abspath(file)
+        vars(found)["path"], found.__class__ = os.path.abspath(file), _Archive
     return fresh(found)
 
 
-class _Archive(np.lib.npyio.NpzFile):  # type: ignore[type-arg]
+class _Archive(np.lib.npyio.NpzFile):
     path: Any
 
     def __getitem__(self, key: str) -> Any:

@@ -27,6 +27,7 @@ class Form:
         """`array` is what the recipe gives now."""
         self.storage, self.recipe = storage, recipe
         is_kept = recipe and isinstance(array, ShardedArray)
+        self._array: Any
         self._array, self._version = (array, storage.version) if is_kept else (None, -1)
 
     def resolved(self) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import traceback
 import warnings
 from itertools import count
@@ -14,7 +15,7 @@ from mpishard.errors import numbered
 from mpishard.executor.context import current
 from mpishard.executor.events import Event
 from mpishard.executor.protocols.locks import drop_all
-from mpishard.executor.sites import replaying, user_site
+from mpishard.executor.sites import replayed_site, replaying
 from mpishard.graph.runtime.executable import Executable
 from mpishard.graph.serialization.values import named
 from mpishard.launch.abort import end_job
@@ -135,7 +136,9 @@ class Conversation:
 
     def _note_warning(self, message: Any, *place: Any, **where: Any) -> None:
         """The client's own filters decide on it."""
-        if (fields := failure_fields(message) | {"site": user_site()}) not in self._warnings:
+        sites = (replayed_site(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+        site = next(filter(None, sites), None)
+        if (fields := failure_fields(message) | {"site": site}) not in self._warnings:
             self._warnings.append(fields)
 
     def _message(self, serial: int, made: dict[str, Any], value: Any, **fields: Any) -> Message:

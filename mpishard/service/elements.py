@@ -38,7 +38,7 @@ class Elements:
         for at, local, place in _pieces(block.layout, index):
             if rank := min(block.layout.holders[at].tolist()):
                 self._workers.tell(rank, marshal.dumps((name, local, None)))
-                asked.append((rank, found[(*place, ...)]))
+                asked.append((rank, found[place] if place else found))
             else:
                 own.append((local, place))
         for local, place in own:

@@ -34,6 +34,7 @@ from mpishard.service.failures import read_failure
 from mpishard.service.handles import Handle, Held, Root
 from mpishard.service.interrupts import Interrupts
 from mpishard.service.link import Link
+from mpishard.service.programs import Sent
 from mpishard.service.values import Reader, Writer
 from mpishard.service.wire import LARGE_BYTES, MAX_BUFFER_BYTES, Message, check_size
 
@@ -93,7 +94,7 @@ class Remote(Client, Interpreter):
                 "arguments": writer.value((held.name, *arguments)),
                 "alone": True,
             }
-            return self._converse(fields, writer, {})
+            return self._converse(fields, writer)
         with link.lock, Interrupts():
             return getattr(link.elements, verb)(held.name, *arguments)
 
@@ -117,16 +118,16 @@ class Remote(Client, Interpreter):
         return result
 
     def compile(self, graph: Graph, here: Any) -> Any:
-        kept = {str(id(each)): each for each in _staying(graph)}
-        writer = Writer(lambda each: ("kept", str(id(each))) if str(id(each)) in kept else None)
+        sent = Sent(graph)
+        writer = Writer(sent.refer)
         with _explained():
             fields = {"verb": "compile", "graph": graph_fields(graph, writer)}
-        program = self._converse(fields, writer, {})
+        program = self._converse(fields, writer)
 
         def run(inputs: Any, takes_over: bool = False) -> list[Any]:
             plain = {n: each for n, each in enumerate(inputs) if type(each) is np.ndarray}
             given = inputs if takes_over else list(inputs)
-            outputs, written = self._ask("run", program, given, kept=kept, sent=given.clear)
+            outputs, written = self._ask("run", program, given, program=sent, let_go=given.clear)
             for number, elements in written.items():
                 plain[number][...] = elements
             return list(outputs)
@@ -155,16 +156,21 @@ class Remote(Client, Interpreter):
         raise needs_a_rank("make_mesh with comm=")
 
     def _ask(
-        self, verb: str, *arguments: Any, kept: Any = None, sent: Any = None, **fields: Any
+        self,
+        verb: str,
+        *arguments: Any,
+        program: Sent | None = None,
+        let_go: Any = None,
+        **fields: Any,
     ) -> Any:
-        """`sent` is called once the arguments are written down, and may let go of them."""
+        """`let_go` is called once the arguments are written down."""
         self.flush()
         if self.link.shares_files and verb != "enter_folder":
             self._share_folder()
         writer = Writer(self._refer)
         with _explained():
             fields |= {"verb": verb, "arguments": writer.value(arguments)}
-        return self._converse(fields, writer, kept, sent)
+        return self._converse(fields, writer, program, let_go)
 
     def _share_folder(self) -> None:
         """It goes by the inode, since a folder may be deleted and made anew under its name."""
@@ -177,7 +183,11 @@ class Remote(Client, Interpreter):
             pass  # Only a relative path needs it.
 
     def _converse(
-        self, fields: dict[str, Any], writer: Writer, kept: dict[str, Any], sent: Any = None
+        self,
+        fields: dict[str, Any],
+        writer: Writer,
+        program: Sent | None = None,
+        let_go: Any = None,
     ) -> Any:
         if (size := sum(map(len, writer.buffers))) >= LARGE_BYTES and not self.link.elements:
             self._ask("find_room", size)
@@ -186,16 +196,20 @@ class Remote(Client, Interpreter):
         if ERRSTATE.get(None) is not None:  # NumPy's other actions would call into this process.
             actions = np.geterr().items()
             fields["errstate"] = {k: v if v in ("ignore", "raise") else "warn" for k, v in actions}
-        with self.link.lock:  # Another thread's request must not take along what `sent` drops.
-            if sent:
-                sent()
+        with self.link.lock:  # Another thread's request must not take along what is dropped here.
+            if let_go:
+                let_go()
             reply, value = self.link.request(
-                fields, writer.buffers, self._value, partial(self._answer, kept)
+                fields,
+                writer.buffers,
+                self._value,
+                partial(self._answer, program.kept if program else {}),
             )
         for events in profiles.values():
             events += (Event(*each) for each in reply.get("events", ()))
         for each in reply.get("warnings", ()):
-            warn(str(warning := read_failure(each)), type(warning), each["site"])
+            text, site = str(warning := read_failure(each)), each["site"]
+            warn(text, type(warning), program.site_of(text, site) if program else site)
         if "error" in reply:
             raise read_failure(reply["error"])
         return value
@@ -231,13 +245,6 @@ class Remote(Client, Interpreter):
         _, spec, root, borrowed = fields
         shared = self._roots.setdefault(root, Root(borrowed))
         return Handle(held, self._reader.spec(spec), shared)  # type: ignore[arg-type]
-
-
-def _staying(graph: Graph) -> Iterator[Any]:
-    """The callbacks and generators of a program, which the ranks reach by calling back."""
-    for each in graph.walk():
-        if each.primitive.scope == "client":
-            yield from (value for value in each.parameters.values() if not isinstance(value, int))
 
 
 @contextmanager

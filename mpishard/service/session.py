@@ -69,7 +69,7 @@ class Session:
         }
 
     def perform(self, request: dict[str, Any]) -> Any:
-        """What the client has dropped may be among the arguments, and is then freed after its last use."""
+        """What the client has dropped may be an argument, which is then freed after its last use."""
         try:
             verb = named(self._verbs, request["verb"], "request")
             arguments = (

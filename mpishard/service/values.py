@@ -141,11 +141,12 @@ def spec_fields(spec: ArraySpec) -> list[str]:
 def _sharding_text(sharding: Sharding) -> str:
     place = sharding.mesh._place
     # Without its place, so that the cache keeps no connection alive.
-    return _bare_text(sharding._at(None), sharding._least_ndim, place.device if place else None)
+    spelling = sharding._least_ndim, sharding.mesh._lists_ranks  # Which `==` does not see.
+    return _bare_text(sharding._at(None), spelling, place.device if place else None)
 
 
 @lru_cache(_MOST_KNOWN)
-def _bare_text(sharding: Sharding, least_ndim: int, device: str | None) -> str:
+def _bare_text(sharding: Sharding, spelling: tuple[int, bool], device: str | None) -> str:
     return json.dumps(sharding_fields(sharding) | {"device": device})
 
 

@@ -4,10 +4,10 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import textwrap
 import time
 import tomllib
+from contextlib import contextmanager
 
 import numpy as np
 import psutil
@@ -27,10 +27,15 @@ def written(path, text):
     return path
 
 
+@contextmanager
 def started(script, ranks=2, **options):
     command = [jobs.BIN / "mpishard", "run", "-n", str(ranks), "--numpy", script]
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    return subprocess.Popen(command, text=True, **pipes, **options)
+    with subprocess.Popen(command, text=True, **pipes, **options) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
 
 
 @pytest.mark.one_mpi
@@ -181,24 +186,21 @@ def test_ctrl_c_reaches_the_script_and_idle_ranks_sleep(tmp_path):
         """,
     )
     with started(script) as job:
-        try:
-            assert job.stdout.readline() == "0.0\n"
-            time.sleep(1)
-            ranks = psutil.Process(job.pid).children(recursive=True)
-            before = sum(sum(each.cpu_times()[:2]) for each in ranks)
-            time.sleep(1)
-            assert sum(sum(each.cpu_times()[:2]) for each in ranks) - before < 0.2
-            print(file=job.stdin, flush=True)
-            assert job.stdout.readline() == "looping\n"
-            time.sleep(0.5)
-            job.send_signal(signal.SIGINT)
-            assert job.stdout.readline() == "True\n"
-            time.sleep(0.2)
-            job.send_signal(signal.SIGINT)
-            assert job.wait(30) == 130
-            assert job.stderr.read().endswith("KeyboardInterrupt\n")
-        finally:
-            job.kill()
+        assert job.stdout.readline() == "0.0\n"
+        time.sleep(1)
+        ranks = psutil.Process(job.pid).children(recursive=True)
+        before = sum(sum(each.cpu_times()[:2]) for each in ranks)
+        time.sleep(1)
+        assert sum(sum(each.cpu_times()[:2]) for each in ranks) - before < 0.2
+        print(file=job.stdin, flush=True)
+        assert job.stdout.readline() == "looping\n"
+        time.sleep(0.5)
+        job.send_signal(signal.SIGINT)
+        assert job.stdout.readline() == "True\n"
+        time.sleep(0.2)
+        job.send_signal(signal.SIGINT)
+        assert job.wait(30) == 130
+        assert job.stderr.read().endswith("KeyboardInterrupt\n")
 
 
 @pytest.mark.slow
@@ -211,9 +213,7 @@ def test_a_death_ends_the_job(tmp_path, victim):
     with started(script) as job:
         first = int(job.stdout.readline())
         family = psutil.Process(job.pid).children(recursive=True)
-        (other,) = (
-            each for each in family if each.cmdline()[0] == sys.executable and each.pid != first
-        )
+        (other,) = (each for each in family if each.cmdline()[1] == "-m" and each.pid != first)
         (other if victim == "rank" else job).kill()
         said = "".join(job.communicate(timeout=30))
     assert job.returncode != 0

@@ -133,12 +133,13 @@ def test_a_recorded_step_is_one_request(monkeypatch):
         return u[::2]
 
     compiled, converse = ms.jit(step), Remote._converse
-    compiled(x), step(wanted)
+    found, *_ = compiled(x), step(wanted), ms.barrier()
     monkeypatch.setattr(
         Remote, "_converse", lambda *a: (verbs.append(a[1]["verb"]), converse(*a))[1]
     )
     settings["rate"] = 0.25
     found = compiled(x)
+    ms.barrier()
     assert verbs == ["run"]
     assert_matches([found, x], [step(wanted), wanted])
 
@@ -200,7 +201,7 @@ def test_files(name, tmp_path, monkeypatch):
 def test_file_info_lists_what_cannot_be_loaded(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["names"] = ["a", "bc"]
-    assert ms.file_info(tmp_path / "a.h5")["names"].dtype == "T"
+    assert ms.file_info(tmp_path / "a.h5")["names"].dtype.kind == "T"
 
 
 def test_a_working_folder_that_is_made_anew(tmp_path, monkeypatch):

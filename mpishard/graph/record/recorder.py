@@ -26,7 +26,7 @@ from mpishard.ops.core.stack import on_top
 
 
 def recorded(function: Callable[..., Any], arguments: Any, keywords: Any) -> Any:
-    """Calls the function. Once it has returned or raised, all of its calls have been run or passed on."""
+    """Calls the function. Once it has returned or raised, its calls have been run or passed on."""
     if isinstance(current_interpreter(), Recorder):  # A controller records everything anyway.
         return function(*arguments, **keywords)
     exposure = Exposure(recorded.__code__, function, arguments, keywords)

@@ -1,4 +1,4 @@
-"""Changes a program's syntax tree, and none of its lines: its imports of NumPy, and what makes arrays grow."""
+"""Changes a program's imports of NumPy and what makes its arrays grow, but none of its lines."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def _install_helpers() -> None:
 
 class _Imports(ast.NodeTransformer):
     def visit_Import(self, node: ast.Import) -> Any:
-        """The statement stays, since it may load a part such as `numpy.ma`. Then its names are bound anew."""
+        """It stays, since it may load a part such as `numpy.ma`, and its names are bound anew."""
         names = [
             ast.alias(f"mpishard.{alias.name}", alias.asname)
             if alias.asname
@@ -102,7 +102,7 @@ class _Growth(ast.NodeTransformer):
         if len(node.ops) == 1 and _name_of(node.comparators[0]) == "ndarray":
             node.ops = [
                 {ast.Is: ast.Eq(), ast.IsNot: ast.NotEq()}.get(type(node.ops[0]), node.ops[0])
-            ]  # type: ignore[arg-type]
+            ]
         return node
 
     def generic_visit(self, node: Node) -> Node:
