@@ -9,34 +9,32 @@ from collections.abc import Callable
 from functools import cache, partial
 from itertools import product
 from math import prod
-from opcode import opname
-from types import FrameType
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.protocols import defers_to
 from mpishard.numpy import indexing
-from mpishard.numpy.calls import NOT_DISTRIBUTED, Function, call, fresh, on_controller, pinned
+from mpishard.numpy.calls import (
+    NOT_DISTRIBUTED,
+    Function,
+    call,
+    fresh,
+    on_controller,
+    pinned,
+    replaced,
+)
 from mpishard.numpy.growing import broadcast_shape, growing, grown, result_shape
 from mpishard.numpy.layouts import align
-from mpishard.numpy.origins import is_installed
+from mpishard.numpy.lending import instruction, is_scipys, lent
 from mpishard.numpy.sizes import limit
-from mpishard.numpy.storage import Storage, in_own_order, scattered
+from mpishard.numpy.storage import Storage, scattered
 from mpishard.numpy.views import Form, View
 
 _UNRESERVED = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _ELEMENTWISE = {np.where, np.clip, np.copyto, np.isclose, np.putmask}
-_KEEPS_THE_MEMORY = (
-    "numpy.ma.",
-    "numpy.matrixlib.",
-    "numpy.lib._stride_tricks",
-    "numpy._core.records",
-    "numpy.ctypeslib",
-)
 _INQUIRIES = {
     np.shape,
     np.ndim,
@@ -185,29 +183,21 @@ class Array(View):
                     **keywords,
                 )
             return len(storages) == 1 and pinned(function, arguments, keywords)
-        return call(function, arguments, keywords, elementwise=function in _ELEMENTWISE)
+        found = call(function, arguments, keywords, elementwise=function in _ELEMENTWISE)
+        if is_scipys(caller := sys._getframe(1)):
+            return replaced(found, lambda x: lent(x, caller) if type(x) is Array else x)
+        return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        """Another library's copy is read-only, since a write to it would be lost."""
         caller = sys._getframe(1)
         if caller.f_code in HoldsLarge.callers:
             raise HoldsLarge
-        if not copy and dtype in (None, self.dtype):
-            pin = self.form.storage.pin() if _is_numpys_own_view(caller) else None  # noqa: F841
-            if isinstance(self.form.resolved(), np.ndarray):
-                return self.resolved()
-        plain = self.fetch()
-        if self.size >= limit.elements and isinstance(array := self.resolved(), ShardedArray):
-            plain = in_own_order(plain, array)
-        found = np.asarray(plain, dtype)
-        found.flags.writeable = bool(copy) or found is not plain
-        return found
+        return lent(self, caller, dtype, copy)
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
         """Only for code that reads it by name, as Pillow does. NumPy is to call `__array__`."""
-        caller = sys._getframe(1)
-        if not opname[caller.f_code.co_code[caller.f_lasti]].startswith("LOAD_ATTR"):
+        if not instruction(sys._getframe(1)).startswith("LOAD_ATTR"):
             raise AttributeError("__array_interface__")
         plain = np.ascontiguousarray(self.__array__())
         return {
@@ -342,6 +332,16 @@ class Array(View):
     def index(self) -> Any:
         raise AttributeError("index")  # Libraries ask, to tell a pandas Series.
 
+    @property
+    def _typ(self) -> str:
+        """pandas takes `table[x]` for a list of labels, unless `x` has a type that it knows."""
+        asker = sys._getframe(1)
+        while asker.f_back and asker.f_code.co_name in ("_check", "_instancecheck"):
+            asker = asker.f_back
+        if asker.f_code.co_name != "is_bool_indexer":
+            raise AttributeError("_typ")
+        return "extension"
+
     def _become(self, other: View) -> None:
         View.__init__(self, other.form, other.selection, other.shape, other.dtype)
 
@@ -381,16 +381,6 @@ def _with_writeable(writeable: bool, x: Any) -> Any:
     else:
         found._alias = found._aliased()._replace(writeable=writeable)
     return found
-
-
-def _is_numpys_own_view(frame: FrameType | None) -> bool:
-    """Whether the script itself has called what keeps an array's memory, as `np.ma.array` does."""
-    name = frame.f_globals.get("__name__", "") if frame else ""
-    if not name.startswith(_KEEPS_THE_MEMORY):
-        return False
-    while frame and frame.f_globals.get("__name__", "").startswith("numpy."):
-        frame = frame.f_back
-    return bool(frame) and not is_installed(frame.f_code.co_filename)  # type: ignore[union-attr]
 
 
 View.kind, Array.__name__, Array.__qualname__, Array.__module__ = (

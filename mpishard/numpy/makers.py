@@ -380,7 +380,10 @@ NAMES: dict[str, Any] = {
         for name in ("reshape", "expand_dims", "atleast_2d", "atleast_3d", "ix_")
     },
     **{name: _then(getattr(np, name), watched) for name in ("broadcast_to", "broadcast_arrays")},
-    **{name: _keeping_memory(getattr(np, name)) for name in ("nditer", "frombuffer")},
+    **{
+        name: _keeping_memory(getattr(np, name))
+        for name in ("nditer", "frombuffer", "asarray_chkfinite")
+    },
     **{name: _Grid(name) for name in ("mgrid", "ogrid")},
     **{name: _Joiner(name) for name in ("r_", "c_")},
     "fromfunction": fromfunction,

@@ -141,6 +141,20 @@ CASES = {
         f = [text.getvalue(), a.astype(object).sum(), np.asarray(a.view(np.ndarray)), bytes(a.data)]
         del elements, x, text
     """,
+    "other libraries": """
+        import pandas, scipy.fft, scipy.interpolate, scipy.linalg, scipy.ndimage, scipy.optimize, scipy.sparse
+        scipy.ndimage.gaussian_filter(b.T, 1, output=a)
+        scipy.linalg.blas.daxpy(b.ravel(), a.ravel())
+        np.require(b, requirements="C")[0] = np.asarray_chkfinite(b)[1] = 3
+        sparse = scipy.sparse.coo_matrix((a.ravel(), (np.arange(77) % 7, np.arange(77) % 9)))
+        sparse *= 2
+        table = pandas.DataFrame({"p": b.ravel()})
+        table.loc[b.ravel() > 0.5, "p"] = 0
+        c = [table[b.ravel() < 0.4].to_numpy(), scipy.fft.fft2(b + 0j, overwrite_x=True), sparse.toarray()]
+        d = scipy.interpolate.RegularGridInterpolator((np.arange(11), np.arange(7)), b)((b, b))
+        e = scipy.optimize.minimize(lambda y: (y @ y, 2 * (y - 0 * b.ravel())), np.ones(77), jac=True, method="L-BFGS-B").nit
+        del sparse
+    """,
     "errors": """
         c = []
         for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",
@@ -229,12 +243,14 @@ def test_large_arrays_are_sharded_and_small_ones_are_numpys(run):
 
 
 @as_script
-def test_another_librarys_write_raises(run):
+def test_another_librarys_write_raises_or_is_carried_back(run):
     a = run().a
     with pytest.raises(ValueError, match="read-only"):
-        numpy.asarray(a)[0] = 1
+        numpy.asarray(a[:2])[0] = 1
     numpy.array(a)[0] = 1
     assert a[0, 0] == 0
+    numpy.asarray(a)[0] = 2
+    assert a[0, 0] == 2
 
 
 @as_script
