@@ -64,12 +64,21 @@ def iterate(x: View) -> Iterator[Any]:
                 break
 
 
+def _compares(compare: Any) -> Any:
+    return lambda self, other: compare(self.base.reshape(-1), other)
+
+
 class Flat:
     """`x.flat`"""
 
     def __init__(self, base: View) -> None:
         self.base = base
         self._elements: Iterator[Any] | None = None
+        self.index = 0
+
+    @property
+    def coords(self) -> tuple[int, ...]:
+        return tuple(map(int, np.unravel_index(self.index, self.base.shape)))
 
     def __len__(self) -> int:
         return self.base.size
@@ -79,7 +88,9 @@ class Flat:
 
     def __next__(self) -> Any:
         self._elements = self._elements or iter(self.base.reshape(-1))
-        return next(self._elements)
+        element = next(self._elements)
+        self.index += 1
+        return element
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, int | np.integer) and 0 <= key < len(self):
@@ -94,6 +105,10 @@ class Flat:
 
     def copy(self) -> Any:
         return self.base.flatten()
+
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(
+        _compares, (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)
+    )
 
 
 def _selected(x: View, key: Any) -> View | None:

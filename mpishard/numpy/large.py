@@ -206,6 +206,12 @@ class Array(View):
             "strides": plain.strides,
         }
 
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return pinned(_method_named("__dlpack__"), (self,), keywords)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
+
     def __buffer__(self, flags: int) -> memoryview:
         return memoryview(self.__array__())
 
@@ -252,17 +258,23 @@ class Array(View):
     @shape.setter
     def shape(self, shape: Any) -> None:
         found = self.reshape(shape)
-        if isinstance(found, View) and found.form.storage.first is self.form.storage.first:
-            self._become(found)
-        elif isinstance(found, View) or not np.shares_memory(found, self):
+        if not (
+            found.form.storage.first is self.form.storage.first
+            if isinstance(found, View)
+            else np.shares_memory(found, self)
+        ):
             raise AttributeError(
                 f"this array cannot take the shape {shape} in place.\nUse reshape, which can copy."
             )
-        else:  # It is pinned.
-            recipe: Any = (*self.recipe, operator.methodcaller("reshape", found.shape))
-            self._become(
-                Array(Form(self.form.storage, recipe, None), None, found.shape, self.dtype)
-            )
+        self._become_view(found, operator.methodcaller("reshape", found.shape))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: Any) -> None:
+        self._become_view(self.view(dtype), operator.methodcaller("view", dtype))
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -271,7 +283,7 @@ class Array(View):
 
     @property
     def flags(self) -> Any:
-        return self._stand_in(self.strides).flags
+        return _Flags(self)
 
     @property
     def base(self) -> Any:
@@ -297,6 +309,10 @@ class Array(View):
         )
 
     def resize(self, *shape: Any, refcheck: bool = True) -> None:
+        wanted = shape[0] if len(shape) == 1 else shape
+        if np.prod(wanted) == self.size and self.flags.c_contiguous:  # Its views stay.
+            self.shape = wanted
+            return
         plain = self.fetch()
         plain.resize(*shape, refcheck=False)
         array = scattered(plain)
@@ -345,6 +361,12 @@ class Array(View):
     def _become(self, other: View) -> None:
         View.__init__(self, other.form, other.selection, other.shape, other.dtype)
 
+    def _become_view(self, found: Any, step: Function) -> None:
+        if not isinstance(found, View):  # It is pinned.
+            form = Form(self.form.storage, (*self.recipe, step), None)
+            found = Array(form, None, found.shape, found.dtype)
+        self._become(found)
+
     def _stand_in(self, strides: Any = None) -> Any:
         """Like it in all but its elements, which must not be read."""
         array = self.form.resolved()
@@ -374,6 +396,34 @@ class Array(View):
         return plain
 
 
+class _Flags:
+    """`x.flags`, through which the array can be locked too."""
+
+    def __init__(self, array: Array) -> None:
+        vars(self)["_array"] = array
+
+    def __getattr__(self, name: str) -> Any:
+        return self._array.base is None if name == "owndata" else getattr(self._real(), name)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.owndata if key in ("O", "OWNDATA") else self._real()[key]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(np.empty(0).flags, name, value)  # NumPy says which may be set.
+        if name == "writeable":
+            self._array.setflags(write=value)
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        setattr(self, "writeable" if key == "W" else key.lower(), value)
+
+    def __repr__(self) -> str:
+        return repr(self._real()).replace("OWNDATA : False", f"OWNDATA : {self.owndata}")
+
+    def _real(self) -> Any:
+        array = self._array
+        return array._stand_in(array.strides).flags
+
+
 def _with_writeable(writeable: bool, x: Any) -> Any:
     found = x[...]
     if isinstance(found, np.ndarray):
@@ -387,7 +437,7 @@ View.kind, Array.__name__, Array.__qualname__, Array.__module__ = (
     Array,
     "ndarray",
     "ndarray",
-    "mpishard.numpy",
+    "numpy",
 )
 for _name, _member in vars(np.ndarray).items():
     if callable(_member) and not _name.startswith("_") and _name not in vars(Array):

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
 from math import prod
+from types import MethodDescriptorType
 from typing import Any, cast
 
 import numpy as np
@@ -248,6 +249,15 @@ class _ArrayType(type(converting.ndarray)):  # type: ignore[misc]
         return cls is other or (
             cls is ndarray and any(other is each for each in (np.ndarray, Array, Growing))
         )
+
+    def __getattribute__(cls, name: str) -> Any:
+        """`np.ndarray.flatten(x)` takes a large array too."""
+        found = super().__getattribute__(name)
+        if type(found) is not MethodDescriptorType or name[0] == "_" or cls is not ndarray:
+            return found
+        return lambda x, /, *arguments, **keywords: (
+            getattr(Array, name) if type(x) is Array else found
+        )(x, *arguments, **keywords)
 
     def __hash__(cls) -> int:
         return hash(np.ndarray) if cls is ndarray else id(cls)

@@ -15,7 +15,7 @@ from mpishard.numpy.script.rewriting import compiled
 from mpishard.numpy.views import View
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::PendingDeprecationWarning", "ignore:Setting the shape"
+    "ignore::PendingDeprecationWarning", "ignore:Setting the shape", "ignore:Setting the dtype"
 )
 START = """
 import numpy as np
@@ -154,6 +154,21 @@ CASES = {
         d = scipy.interpolate.RegularGridInterpolator((np.arange(11), np.arange(7)), b)((b, b))
         e = scipy.optimize.minimize(lambda y: (y @ y, 2 * (y - 0 * b.ravel())), np.ones(77), jac=True, method="L-BFGS-B").nit
         del sparse
+    """,
+    "attributes": """
+        walk = a.flat
+        c = [next(walk), walk.index, walk.coords, a.flat == 3, a.flat > b.ravel(), np.ndarray.flatten(a), np.ndarray.sum(a[0] + 1)]
+        d = [a.copy().flags.owndata, a[1:].flags["OWNDATA"], repr(b.copy().flags), str(type(a)), np.from_dlpack(a + 1)]
+        row = a[2]
+        a.resize((11, 7), refcheck=False)
+        row[0] = -1
+        b.dtype = np.int64
+        for wanted in (False, True):
+            a.flags.writeable = wanted
+            try:
+                a[0] = 5
+            except ValueError:
+                d.append(a.flags.writeable)
     """,
     "errors": """
         c = []
