@@ -35,6 +35,7 @@ _BROADCASTING = {np.where, np.clip, np.isclose, np.select, np.choose}
 
 class Growing(np.ndarray[Any, Any]):
     stands_for_ndarray = True
+    _baseclass = np.ndarray  # What `np.ma` takes its data for.
     sees_new_axes = False
     """Whether the program's source is rewritten, so that `x[:, None]` gives one of these."""
 
@@ -59,7 +60,8 @@ class Growing(np.ndarray[Any, Any]):
         return growing(found)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        if function in _BROADCASTING and (shape := broadcast_shape(arguments)):
+        shape = function in _BROADCASTING and broadcast_shape(arguments)
+        if shape and prod(shape) > max(getattr(x, "size", 1) for x in (self, *arguments)):
             return grown(
                 function,
                 replaced(arguments, _plain),
@@ -76,7 +78,8 @@ class Growing(np.ndarray[Any, Any]):
         return _plain(self).__reduce_ex__(protocol)
 
 
-Growing.__name__ = "ndarray"  # For messages, and for programs that ask.
+# For messages, and for programs that ask.
+Growing.__name__, Growing.__qualname__, Growing.__module__ = "ndarray", "ndarray", "numpy"
 
 
 def growing(x: Any) -> Any:

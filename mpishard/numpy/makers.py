@@ -130,7 +130,8 @@ def _converter(name: str) -> Function:
                 if found.ndim < 2 and Growing.sees_new_axes
                 else growing(found)
             )
-        views = views_in([*arguments, *keywords.values()])
+        if not (views := views_in([*arguments, *keywords.values()])):
+            return fresh(either(*arguments, **keywords))  # They are in a deque, for instance.
         return call(either, arguments, keywords, sum(view.size for view in views))
 
     def either(*arguments: Any, **keywords: Any) -> Any:
@@ -316,6 +317,8 @@ class _Archive(np.lib.npyio.NpzFile):
             if (
                 self.zip
                 and self.zip.getinfo(f"{key}.npy").file_size >= limit.elements
+                # The ranks open it by name, which may be another file's by now.
+                and os.path.samestat(os.fstat(cast(Any, self.fid).fileno()), os.stat(self.path))
                 and (found := _loaded(self.path, key)) is not None
             ):
                 return found

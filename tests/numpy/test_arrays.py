@@ -170,6 +170,10 @@ CASES = {
             except ValueError:
                 d.append(a.flags.writeable)
     """,
+    "columns": """
+        column = np.linspace(0, 1, 40)[:, None]
+        c = [repr(np.ma.array(column)[:2]), str(type(column)), np.clip(column, 0.2, 0.4, column) is column]
+    """,
     "errors": """
         c = []
         for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",
