@@ -62,14 +62,13 @@ class Storage:
         self._copies = self._copies or WeakSet()
         self._copies.add(found)
         self.is_special = found.is_special = True
-        if len(self._copies) > 1:  # They are in touch only through this one.
-            for each in self._copies:
-                assert each._origin
-                each._origin.kept = self
+        if self._origin or len(self._copies) > 1:  # They are in touch only through this one.
+            self._stay_for_copies()
         return found
 
     def current(self) -> Any:
         self._take_writes()
+        self._stay_for_copies()
         if (origin := self._origin) and (source := origin.source()):
             if source._in_use is self:
                 source._in_use = None
@@ -80,6 +79,8 @@ class Storage:
                 self._replace(_detached(derived(array, origin.recipe)))
                 origin.seen, origin.given = (source.version, source.writes), 0
             source._in_use = self
+            if not source._origin and len(source._copies or ()) == 1:
+                origin.kept = None  # It has nothing that this lacks, and links it to no other.
         elif origin:
             self._origin, self.is_special = None, bool(self._copies)
         elif self._loans is not None:
@@ -113,6 +114,12 @@ class Storage:
         self.moves += 1
         self._replace(laid_out(self.array, dim))
 
+    def _stay_for_copies(self) -> None:
+        """It may be written now, and must outlive its last name until they have the writes."""
+        for each in self._copies or ():
+            if each._origin:
+                each._origin.kept = self
+
     def _lent(self) -> Array:
         assert self._loans is not None
         view, loan = lend(self.array)
@@ -140,7 +147,7 @@ class Storage:
 
 
 class _Origin:
-    """It does not keep its source alive, which is most often a temporary."""
+    """It keeps its source alive only while it must, since that is most often a temporary."""
 
     def __init__(self, source: Storage, recipe: Recipe) -> None:
         self.source, self.recipe = ref(source), recipe

@@ -174,6 +174,21 @@ CASES = {
         column = np.linspace(0, 1, 40)[:, None]
         c = [repr(np.ma.array(column)[:2]), str(type(column)), np.clip(column, 0.2, 0.4, column) is column]
     """,
+    "views that outlive their base": """
+        import gc
+        flat = np.zeros(77)
+        c = flat.reshape(7, 11)
+        flat[::2] = 1
+        flat = np.zeros(77)
+        d = flat.reshape(7, 11)
+        masked = np.ma.array(d)
+        masked[2] = 5
+        e = a.reshape(-1).reshape(11, 7)
+        a[0] = -1
+        del flat, masked
+        gc.collect()
+        e[5] = -2
+    """,
     "errors": """
         c = []
         for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",
