@@ -48,6 +48,9 @@ def call(
 ) -> Any:
     """`function` takes plain and sharded arrays alike. `size` is the result's, if that may be larger."""
     views = views_in([*arguments, *keywords.values()])
+    if not views and hasattr(function, "_implementation"):
+        # NumPy has found one where we do not look, as in a deque, and would only ask us again.
+        return new_result(function._implementation(*arguments, **keywords), arguments, keywords)
     if max([size, *[view.size for view in views]]) < limit.elements:
         return on_controller(function, arguments, keywords, may_distribute=True)
     try:
@@ -217,6 +220,15 @@ def fresh(x: Any) -> Any:
         except ShardingError:  # A dtype that the ranks cannot hold.
             return x
     return View.of(Storage(x), (), x)
+
+
+def new_result(found: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    """`fresh`, unless it is one of the arguments, as `out` is."""
+    return found if is_given(found, arguments, keywords) else fresh(found)
+
+
+def is_given(found: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
+    return id(found) in map(id, (*arguments, *keywords.values()))
 
 
 def spread(plain: Any, dim: int) -> ShardedArray:

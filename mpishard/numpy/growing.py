@@ -20,7 +20,7 @@ from mpishard.numpy.calls import (
     Plain,
     call,
     distributed,
-    fresh,
+    new_result,
     replaced,
     spread,
     views_in,
@@ -127,11 +127,7 @@ def grown(
             return distributed(function, given, keywords, views_in([*given, *keywords.values()]))
     if views_in([*arguments, *keywords.values()]):
         return call(function, arguments, keywords, size, aligned)
-    return (
-        fresh(function(*arguments, **keywords))
-        if "out" not in keywords
-        else function(*arguments, **keywords)
-    )
+    return new_result(function(*arguments, **keywords), arguments, keywords)
 
 
 def result_shape(ufunc: np.ufunc, method: str, inputs: Sequence[Any]) -> Shape | None:

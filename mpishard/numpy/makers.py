@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
 from math import prod
-from types import MethodDescriptorType
+from types import FunctionType, MethodDescriptorType
 from typing import Any, cast
 
 import numpy as np
@@ -25,6 +25,7 @@ from mpishard.numpy.calls import (
     call,
     distributed,
     fresh,
+    is_given,
     pinned,
     replaced,
     views_in,
@@ -120,18 +121,14 @@ def _converter(name: str) -> Function:
         except HoldsLarge:
             pass
         else:
-            is_new = found.size >= limit.elements and all(
-                found is not x for x in (*arguments, *keywords.values())
-            )
-            return (
-                fresh(found)
-                if is_new
-                else found
-                if found.ndim < 2 and Growing.sees_new_axes
-                else growing(found)
-            )
-        if not (views := views_in([*arguments, *keywords.values()])):
-            return fresh(either(*arguments, **keywords))  # They are in a deque, for instance.
+            if found.size >= limit.elements and not is_given(found, arguments, keywords):
+                return fresh(found)
+            return found if found.ndim < 2 and Growing.sees_new_axes else growing(found)
+        views = views_in([*arguments, *keywords.values()])
+        if np.dtype(arguments[1] if arguments[1:] else keywords.get("dtype")).hasobject:
+            return pinned(real, arguments, keywords)  # A ragged one holds the arrays themselves.
+        if not views:  # They are where we do not look, as in a deque.
+            return fresh(pinned(real, arguments, keywords))
         return call(either, arguments, keywords, sum(view.size for view in views))
 
     def either(*arguments: Any, **keywords: Any) -> Any:
@@ -159,7 +156,7 @@ def _then(real: Function, finish: Function) -> Function:
     @wraps(real)
     def function(*arguments: Any, **keywords: Any) -> Any:
         found = real(*arguments, **keywords)
-        if "out" in keywords:
+        if is_given(found, arguments, keywords):
             return found
         return replaced(found, finish) if type(found) in (tuple, list) else finish(found)
 
@@ -403,3 +400,6 @@ NAMES: dict[str, Any] = {
     "load": load,
     "ndarray": ndarray,
 }
+for _each in NAMES.values():
+    if type(_each) is FunctionType:  # Pickle finds a function by its module and name.
+        _each.__module__ = "mpishard.numpy"

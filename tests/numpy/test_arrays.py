@@ -189,6 +189,18 @@ CASES = {
         gc.collect()
         e[5] = -2
     """,
+    "unusual arguments": """
+        import collections, pickle
+        queue = collections.deque([a, b.T])
+        c = [np.stack(queue), np.concatenate(queue), np.array(queue), np.hstack([1.0] * 70 + [a[0], a.ravel()])]
+        d = [np.array([0] * 70 + [a[0, 1, ...]]), pickle.loads(pickle.dumps(np.ones))(80)]
+        plain = np.ma.getdata(np.ma.ones((14, 11)))
+        np.concatenate([plain[:7] + 1, plain[7:]], 0, plain)[0] = 7
+        np.dot(plain[:, :2] + 1, plain[:2] + 1, plain)[1] = 8
+        ragged = np.array([b.ravel(), [1, 2]], dtype=object)
+        ragged[0][3] = 9
+        del ragged
+    """,
     "errors": """
         c = []
         for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",
