@@ -288,3 +288,11 @@ def test_the_module_works_under_plain_python_and_in_a_client(tmp_path, ranks):
         """,
     )
     assert jobs.output(with_python(script)) == f"{ranks or 1} 7.0 -10.0 <class 'list'>\n"
+
+
+def test_a_script_imports_xarray(tmp_path):
+    script = tmp_path / "job.py"
+    script.write_text(
+        "import numpy as np, xarray\nprint(float(xarray.DataArray(np.ones((40, 50))).sum()))"
+    )
+    assert jobs.output(unchanged(2, script, least=1000)) == "2000.0\n"

@@ -16,12 +16,19 @@ class Finder(MetaPathFinder):
     def __init__(self, packages: Collection[str]) -> None:
         """`packages` count as the user's own, though they are installed."""
         self._packages = tuple(f"{name}." for name in packages)
+        self._sought: set[str] = set()
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        others = (each for each in sys.meta_path if each is not self and hasattr(each, "find_spec"))
-        spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        if name in self._sought:  # Another finder that asks all others, as this one does.
+            return None
+        self._sought.add(name)
+        try:
+            others = (each for each in sys.meta_path if hasattr(each, "find_spec"))
+            spec = next(filter(None, (each.find_spec(name, path, target) for each in others)), None)
+        finally:
+            self._sought.discard(name)
         is_source = spec and spec.origin and type(spec.loader) is SourceFileLoader
         if (
             spec
