@@ -90,7 +90,7 @@ def distributed(
         copies.append(copy := spread(value, home_dim(value.shape)))
         return copy
 
-    given = replaced(arguments, operand), {key: replaced(x, operand) for key, x in keywords.items()}
+    given = _all_replaced(arguments, keywords, operand)
     try:
         found = function(*given[0], **given[1])
     except ValueError as error:
@@ -152,9 +152,7 @@ def on_controller(
 
     def run() -> Any:
         plain = partial(_looked_up, copies)
-        return function(
-            *replaced(arguments, plain), **{key: replaced(x, plain) for key, x in keywords.items()}
-        )
+        return _called(function, arguments, keywords, plain)
 
     try:
         found = run()
@@ -196,9 +194,7 @@ def pinned(function: Function, arguments: Sequence[Any], keywords: Mapping[str, 
     views = views_in([*arguments, *keywords.values()])
     pins = [view.form.storage.pin() for view in views]  # noqa: F841
     plain = partial(_looked_up, {id(view): view.resolved() for view in views})
-    return function(
-        *replaced(arguments, plain), **{key: replaced(x, plain) for key, x in keywords.items()}
-    )
+    return _called(function, arguments, keywords, plain)
 
 
 def fresh(x: Any) -> Any:
@@ -260,6 +256,25 @@ def replaced(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, list | tuple) and _holds_arrays(value):
         return _rebuilt(value, [replaced(each, change) for each in value])
     return value
+
+
+def _all_replaced(
+    arguments: Sequence[Any], keywords: Mapping[str, Any], change: Callable[[Any], Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    return (
+        [replaced(x, change) for x in arguments],
+        {key: replaced(x, change) for key, x in keywords.items()},
+    )
+
+
+def _called(
+    function: Function,
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    change: Callable[[Any], Any],
+) -> Any:
+    arguments, keywords = _all_replaced(arguments, keywords, change)
+    return function(*arguments, **keywords)
 
 
 def _holds_arrays(items: Sequence[Any]) -> bool:
@@ -325,16 +340,14 @@ def _with_hole(given: tuple[Any, Mapping[str, Any]], array: ShardedArray) -> Any
             return _HOLE if x is array else np.broadcast_to(np.zeros((), x.dtype), x.shape)
         return x
 
-    return replaced(given[0], kept), {key: replaced(x, kept) for key, x in given[1].items()}
+    return _all_replaced(given[0], given[1], kept)
 
 
 def _step(function: Function, given: Any, path: tuple[int, ...], array: Any) -> Any:
     def fill(x: Any) -> Any:
         return array if x is _HOLE else x
 
-    found = function(
-        *replaced(given[0], fill), **{key: replaced(x, fill) for key, x in given[1].items()}
-    )
+    found = _called(function, given[0], given[1], fill)
     for number in path:
         found = found[number]
     return found

@@ -206,6 +206,9 @@ class Array(View):
             "strides": plain.strides,
         }
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return np  # By this, SciPy knows to convert it.
+
     def __dlpack__(self, **keywords: Any) -> Any:
         return pinned(_method_named("__dlpack__"), (self,), keywords)
 
