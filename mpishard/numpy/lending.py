@@ -8,6 +8,7 @@ from types import FrameType
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.numpy.origins import is_installed
@@ -50,6 +51,8 @@ def instruction(frame: FrameType) -> str:
 
 def _needs_the_memory(x: View, caller: FrameType) -> bool:
     """Compiled code refuses a read-only array, or writes it all the same."""
+    if caller.f_code is as_strided.__code__:  # It is told the array's strides, which no copy has.
+        return True
     outer = caller
     while outer.f_back and _module(outer).startswith("numpy."):
         outer = outer.f_back

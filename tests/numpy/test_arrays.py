@@ -201,6 +201,10 @@ CASES = {
         ragged[0][3] = 9
         del ragged
     """,
+    "strides in a library": """
+        from matplotlib.cbook import _array_patch_perimeters  # Behind `plot_surface`.
+        c = [_array_patch_perimeters(x, 1, 2) for x in (a, a[::-1, 2:], b[:, 2:].T, np.broadcast_to(a[0], (9, 11)))]
+    """,
     "errors": """
         c = []
         for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",
