@@ -297,7 +297,13 @@ class Array(View):
         owner = storage.current()
         return owner if isinstance(owner, np.ndarray) else View.of(storage, (), owner)
 
-    data = property(lambda self: pinned(operator.attrgetter("data"), (self,), {}))
+    @property
+    def data(self) -> Any:
+        # In `variable[:] = x`, netCDF4 asks for it to tell whether `x` needs converting.
+        if instruction(sys._getframe(1)) in ("STORE_SUBSCR", "STORE_SLICE"):
+            raise AttributeError("data")
+        return pinned(operator.attrgetter("data"), (self,), {})
+
     ctypes = property(lambda self: pinned(operator.attrgetter("ctypes"), (self,), {}))
 
     def view(self, *arguments: Any, **keywords: Any) -> Any:
@@ -440,7 +446,7 @@ View.kind, Array.__name__, Array.__qualname__, Array.__module__ = (
     Array,
     "ndarray",
     "ndarray",
-    "numpy",
+    "mpishard.numpy",
 )
 for _name, _member in vars(np.ndarray).items():
     if callable(_member) and not _name.startswith("_") and _name not in vars(Array):

@@ -142,7 +142,7 @@ CASES = {
         del elements, x, text
     """,
     "other libraries": """
-        import pandas, scipy.fft, scipy.interpolate, scipy.linalg, scipy.ndimage, scipy.optimize, scipy.sparse
+        import netCDF4, pandas, scipy.fft, scipy.interpolate, scipy.linalg, scipy.ndimage, scipy.optimize, scipy.sparse
         scipy.ndimage.gaussian_filter(b.T, 1, output=a)
         scipy.linalg.blas.daxpy(b.ravel(), a.ravel())
         np.require(b, requirements="C")[0] = np.asarray_chkfinite(b)[1] = 3
@@ -153,12 +153,16 @@ CASES = {
         c = [table[b.ravel() < 0.4].to_numpy(), scipy.fft.fft2(b + 0j, overwrite_x=True), sparse.toarray()]
         d = scipy.interpolate.RegularGridInterpolator((np.arange(11), np.arange(7)), b)((b, b))
         e = scipy.optimize.minimize(lambda y: (y @ y, 2 * (y - 0 * b.ravel())), np.ones(77), jac=True, method="L-BFGS-B").nit
+        with netCDF4.Dataset("held in memory", "w", diskless=True) as file:
+            variable = file.createVariable("v", "f8", [file.createDimension("x", 77)])
+            variable[:] = b.ravel()
+            f = variable[:].filled()
         del sparse
     """,
     "attributes": """
         walk = a.flat
         c = [next(walk), walk.index, walk.coords, a.flat == 3, a.flat > b.ravel(), np.ndarray.flatten(a), np.ndarray.sum(a[0] + 1)]
-        d = [a.copy().flags.owndata, a[1:].flags["OWNDATA"], repr(b.copy().flags), str(type(a)), np.from_dlpack(a + 1)]
+        d = [a.copy().flags.owndata, a[1:].flags["OWNDATA"], repr(b.copy().flags), np.from_dlpack(a + 1)]
         row = a[2]
         a.resize((11, 7), refcheck=False)
         row[0] = -1
