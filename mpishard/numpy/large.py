@@ -358,6 +358,13 @@ class Array(View):
         raise AttributeError("index")  # Libraries ask, to tell a pandas Series.
 
     @property
+    def to_numpy(self) -> Function:
+        """Without it, matplotlib's `hist` and `boxplot` would take the rows for the columns."""
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("matplotlib."):
+            raise AttributeError("to_numpy")
+        return self.__array__
+
+    @property
     def _typ(self) -> str:
         """pandas takes `table[x]` for a list of labels, unless `x` has a type that it knows."""
         asker = sys._getframe(1)

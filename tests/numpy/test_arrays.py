@@ -205,8 +205,9 @@ CASES = {
         ragged[0][3] = 9
         del ragged
     """,
-    "strides in a library": """
-        from matplotlib.cbook import _array_patch_perimeters  # Behind `plot_surface`.
+    "matplotlib": """
+        from matplotlib.cbook import _array_patch_perimeters, boxplot_stats  # The first is behind `plot_surface`.
+        d = [each["med"] for each in boxplot_stats(a)]
         c = [_array_patch_perimeters(x, 1, 2) for x in (a, a[::-1, 2:], b[:, 2:].T, np.broadcast_to(a[0], (9, 11)))]
     """,
     "errors": """
