@@ -176,7 +176,7 @@ CASES = {
     """,
     "columns": """
         column = np.linspace(0, 1, 40)[:, None]
-        c = [repr(np.ma.array(column)[:2]), str(type(column)), np.clip(column, 0.2, 0.4, column) is column]
+        c = [repr(np.ma.array(column)[:2]), type(column).__name__, np.clip(column, 0.2, 0.4, column) is column]
     """,
     "views that outlive their base": """
         import gc
