@@ -74,8 +74,14 @@ def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
                 found = function(*[next(given) if type(x) is Array else x for x in inputs])
             except NOT_DISTRIBUTED:
                 found = None
+            except ValueError:
+                if broadcast_shape(inputs) is not None:
+                    raise
+                found = None
             if found is not None:
                 return tuple(map(fresh, found)) if type(found) is tuple else fresh(found)
+            if broadcast_shape(inputs) is None:  # NumPy gets to say so in its own words.
+                function(*[x._stand_in() if type(x) is Array else x for x in inputs])
     return call(function, inputs, {}, elementwise=True)
 
 
