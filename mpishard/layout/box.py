@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
 from math import prod
+from operator import sub
 from types import EllipsisType
 from typing import TypeAlias
 
@@ -26,7 +26,7 @@ def size_of(box: Box) -> int:
 
 def index_of(box: Box) -> Index:
     """The index that takes the box out of an array as a view, even with no dimensions."""
-    return tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in box) or (...,)
+    return tuple([slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in box]) or (...,)
 
 
 def slices_of(box: Box) -> tuple[slice, ...]:
@@ -40,7 +40,7 @@ def shifted(elements: range, by: int) -> range:
 
 def relative(box: Box, origin: Box) -> Box:
     """The box as seen from the first corner of `origin`."""
-    return tuple(shifted(elements, -base.start) for elements, base in zip(box, origin))
+    return tuple([shifted(elements, -base.start) for elements, base in zip(box, origin)])
 
 
 def overlap(a: range, b: range) -> range:
@@ -49,7 +49,7 @@ def overlap(a: range, b: range) -> range:
 
 def longest(offsets: Sequence[int]) -> int:
     """The length of the longest block between these offsets."""
-    return max(stop - start for start, stop in pairwise(offsets))
+    return max(map(sub, offsets[1:], offsets))
 
 
 def cut(elements: range, offsets: Sequence[int]) -> Iterator[tuple[int, range]]:

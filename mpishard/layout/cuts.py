@@ -35,12 +35,14 @@ def checked_rule(rule: Any) -> Rule:
 
 def offsets_by(rule: Rule, length: int, axis_sizes: Sequence[int], dim: int) -> tuple[int, ...]:
     """Where each block of dimension `dim` starts, and then where the last one ends."""
-    count = prod(axis_sizes)
     if rule == "balanced":
+        if not axis_sizes:
+            return 0, length
         sizes = [length]
         for parts in axis_sizes:  # One axis after another, so that dropping the last is a gather.
             sizes = [size // parts + (i < size % parts) for size in sizes for i in range(parts)]
         return (0, *accumulate(sizes))
+    count = prod(axis_sizes)
     if rule == "trailing":
         size, longer = divmod(length, count)
         return (0, *accumulate(size + (i >= count - longer) for i in range(count)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import isqrt, prod
 from typing import Any, Protocol
 
@@ -130,7 +130,7 @@ class Mesh:
         return {rank: position for position, rank in enumerate(self.ranks)}
 
     def _size_along(self, axes: Iterable[int]) -> int:
-        return prod(self._shape[axis] for axis in axes)
+        return prod(map(self._shape.__getitem__, axes))
 
     def _grouped(self, *groups: Sequence[int]) -> NDArray[np.intp]:
         """The ranks, with one dimension for each group of axes (major first) and one for the rest."""
@@ -156,6 +156,13 @@ class Mesh:
     def __repr__(self) -> str:
         ranks = f", ranks=[{listing(self.ranks, 32)}]" if self._lists_ranks else ""
         return f"Mesh({self._shape}, {self._names}{ranks})"
+
+
+@lru_cache(maxsize=256)
+def bare(key: tuple[Any, ...]) -> Mesh:
+    """The mesh with this `_key`, without a place. Caches take keys, so that they keep none alive."""
+    shape, names, ranks = key
+    return Mesh(shape, names, ranks=ranks)
 
 
 def describe(mesh: Mesh, separator: str = ",") -> str:

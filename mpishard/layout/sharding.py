@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -22,7 +22,8 @@ from mpishard.layout.arguments import (
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape, longest, slices_of
 from mpishard.layout.cuts import Rule, offsets_by
-from mpishard.layout.mesh import Mesh, Place, checked_rank
+from mpishard.layout.lazy import lazy
+from mpishard.layout.mesh import Mesh, Place, bare, checked_rank
 from mpishard.layout.reductions import checked_reduction
 
 ShapeLike: TypeAlias = int | Sequence[int]
@@ -220,13 +221,15 @@ class Sharding:
 
         return write_mlir(self, self._layout(checked_shape(shape)), spelling, mesh)
 
-    @cached_property
+    @lazy
     def _spelling(self) -> str:
         """A key that is quick to hash, and tells apart equal shardings that fit other arrays."""
         return repr((self._key, self._mesh._lists_ranks, self._least_ndim))
 
     def _layout(self, shape: Shape) -> Layout:
-        return _layout(self._key, self._checked_ndim(shape))
+        if len(shape) < self._least_ndim:
+            self._checked_ndim(shape)
+        return _layout(self._key, shape)
 
     def _checked_ndim(self, shape: Shape) -> Shape:
         if len(shape) < self._least_ndim:
@@ -237,8 +240,20 @@ class Sharding:
         return shape
 
     def _at(self, place: Place | None) -> Sharding:
+        return self._on(self._mesh._at(place))
+
+    def _on(self, mesh: Mesh) -> Sharding:
+        """For an equal mesh."""
         sharding = object.__new__(Sharding)
-        sharding.__dict__.update(self.__dict__, _mesh=self._mesh._at(place))
+        sharding.__dict__.update(self.__dict__, _mesh=mesh)
+        return sharding
+
+    def _recut(self, cuts: dict[int, Rule]) -> Sharding:
+        """`cuts` are as `checked_cuts` gives them, and for dimensions that have entries."""
+        sharding, (mesh, axes, halo, _, partial, reduction) = self._on(self._mesh), self._key
+        sharding._key = key = (mesh, axes, halo, tuple(cuts.items()), partial, reduction)
+        sharding._cuts, sharding._hash = cuts, hash(key)
+        sharding.__dict__.pop("_spelling", None)
         return sharding
 
     def _replace(self, **changes: Any) -> Sharding:
@@ -312,21 +327,29 @@ def default_sharding(mesh: Mesh, shape: Shape) -> Sharding:
 
 @lru_cache(maxsize=256)
 def _layout(key: tuple[Any, ...], shape: Shape) -> Layout:
-    (mesh_shape, mesh_names, ranks), names, halo, cuts, partial, reduction = key
-    mesh = Mesh(mesh_shape, mesh_names, ranks=ranks)  # Without a place, so the cache holds none.
+    mesh_key, names, halo, cuts, partial, reduction = key
+    mesh, axes, sizes, halo, pending = _numbered(mesh_key, names, halo, partial, len(shape))
     rules = dict(cuts)
-    numbers = [[mesh.names.index(name) for name in entry] for entry in names]
-    numbers += [[]] * (len(shape) - len(numbers))
-    axes = tuple(tuple(axis for axis in entry if mesh.shape[axis] > 1) for entry in numbers)
-    offsets = tuple(
-        offsets_by(rules.get(dim, "balanced"), length, [mesh.shape[a] for a in axes[dim]], dim)
+    offsets = [
+        offsets_by(rules.get(dim, "balanced"), length, sizes[dim], dim)
         for dim, length in enumerate(shape)
-    )
+    ]
+    return Layout(mesh, axes, tuple(offsets), halo, pending, reduction if pending else "sum")
+
+
+@lru_cache(maxsize=256)
+def _numbered(mesh_key: Any, names: Any, halo: Any, partial: Any, ndim: int) -> tuple[Any, ...]:
+    """The part of a layout that is the same for all shapes and cuts."""
+    mesh = bare(mesh_key)
+
+    def numbers(entry: Sequence[str]) -> tuple[int, ...]:
+        return tuple(axis for axis in map(mesh.names.index, entry) if mesh.shape[axis] > 1)
+
+    axes = tuple(map(numbers, names)) + ((),) * (ndim - len(names))
     if isinstance(halo, int):
-        halo = ((halo, halo),) * len(shape)
-    halo += ((0, 0),) * (len(shape) - len(halo))
-    pending = tuple(axis for axis in map(mesh.names.index, partial) if mesh.shape[axis] > 1)
-    return Layout(mesh, axes, offsets, halo, pending, reduction if pending else "sum")
+        halo = ((halo, halo),) * ndim
+    halo += ((0, 0),) * (ndim - len(halo))
+    return mesh, axes, [[mesh.shape[a] for a in entry] for entry in axes], halo, numbers(partial)
 
 
 def _trimmed(entries: tuple[T, ...], default: T) -> tuple[T, ...]:

@@ -1,15 +1,15 @@
 """Takes a sharding apart by dimension, and puts one together from such parts."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mpishard.errors import ShardingError
-from mpishard.layout.box import longest
-from mpishard.layout.cuts import Rule, offsets_by
-from mpishard.layout.mesh import Mesh, line
+from mpishard.layout.box import Shape, longest
+from mpishard.layout.cuts import Rule, checked_rule, offsets_by
+from mpishard.layout.mesh import Mesh, bare, line
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 
@@ -34,9 +34,15 @@ class Split(NamedTuple):
     def longest(self) -> int:
         return longest(self.offsets)
 
-    @classmethod
-    def whole(cls, length: int) -> "Split":
-        return cls((), (0, length))
+    def share(self, mesh: Mesh, rank: int) -> range:
+        """A rank's elements."""
+        block = _blocks(mesh._key, self.axes).get(rank)
+        return range(0) if block is None else range(*self.offsets[block[0] : block[0] + 2])
+
+    @staticmethod
+    @lru_cache(maxsize=256, typed=True)
+    def whole(length: int) -> "Split":
+        return Split((), (0, length))
 
     @classmethod
     def balanced(cls, mesh: Mesh, axes: tuple[str, ...], length: int) -> "Split":
@@ -48,7 +54,7 @@ def axis_sizes(mesh: Mesh, axes: Sequence[str]) -> list[int]:
 
 
 def splits_of(spec: ArraySpec) -> list[Split]:
-    axes, cuts = spec.sharding.axes + ((),) * len(spec.shape), spec.sharding.cuts
+    axes, cuts = spec.sharding._axes + ((),) * len(spec.shape), spec.sharding._cuts
     return [
         Split(axes[dim], offsets, cuts.get(dim, "balanced"))
         for dim, offsets in enumerate(spec.layout.offsets)
@@ -56,12 +62,15 @@ def splits_of(spec: ArraySpec) -> list[Split]:
 
 
 def assembled(
-    mesh: Mesh, splits: Sequence[Split], dtype: np.dtype[Any], **options: Any
+    mesh: Mesh,
+    splits: Sequence[Split],
+    dtype: np.dtype[Any],
+    partial: Sequence[str] = (),
+    reduction: str = "sum",
 ) -> ArraySpec:
-    """The array with these dimensions. `options` are those of `Sharding`."""
-    cuts = {dim: _spelling(mesh, split) for dim, split in enumerate(splits) if split.axes}
-    sharding = Sharding(mesh, *(split.axes for split in splits), cuts=cuts, **options)
-    return ArraySpec(tuple(split.length for split in splits), dtype, sharding)
+    """The array with these dimensions."""
+    shape, sharding = _assembled(mesh._key, tuple(splits), tuple(partial), reduction)
+    return ArraySpec(shape, dtype, sharding._on(mesh))
 
 
 def is_replicated(spec: ArraySpec) -> bool:
@@ -81,9 +90,40 @@ def everybody(mesh: Mesh) -> Mesh:
     return mesh if mesh.size == count else line(count)._at(mesh._place)
 
 
-def _spelling(mesh: Mesh, split: Split) -> Rule:
-    for rule in (split.rule, "balanced"):
-        with suppress(ShardingError):
-            if offsets_by(rule, split.length, axis_sizes(mesh, split.axes), 0) == split.offsets:
-                return rule
-    return split.offsets
+@lru_cache(maxsize=256)
+def _assembled(
+    mesh_key: Any, splits: tuple[Split, ...], partial: tuple[str, ...], reduction: str
+) -> tuple[Shape, Sharding]:
+    sharding, sizes = _balanced(mesh_key, tuple([s.axes for s in splits]), partial, reduction)
+    cuts = {
+        dim: rule
+        for dim, split in enumerate(splits)
+        if split.axes and (rule := _spelling(split, sizes[dim])) != "balanced"
+    }
+    shape = tuple([int(split.offsets[-1]) for split in splits])
+    return shape, sharding._recut(cuts) if cuts else sharding
+
+
+@lru_cache(maxsize=256)
+def _balanced(
+    mesh_key: Any, axes: tuple[tuple[str, ...], ...], partial: tuple[str, ...], reduction: str
+) -> tuple[Sharding, list[tuple[int, ...]]]:
+    """Checked once for all shapes. With it come the sizes of each dimension's axes."""
+    sharding = Sharding(mesh := bare(mesh_key), *axes, partial=partial, reduction=reduction)
+    return sharding, [tuple(axis_sizes(mesh, entry)) for entry in axes]
+
+
+@lru_cache(maxsize=256)
+def _blocks(mesh_key: Any, axes: tuple[str, ...]) -> dict[int, tuple[int, ...]]:
+    return Sharding(bare(mesh_key), axes)._layout((0,)).blocks
+
+
+@lru_cache(maxsize=256)
+def _spelling(split: Split, sizes: tuple[int, ...]) -> Rule:
+    for rule in dict.fromkeys((split.rule, "balanced")):
+        try:
+            if offsets_by(rule, split.offsets[-1], sizes, 0) == split.offsets:
+                return checked_rule(rule)
+        except ShardingError:
+            continue
+    return checked_rule(split.offsets)

@@ -64,35 +64,54 @@ class Cost:
 def cost_of(steps: Sequence[Move | Reduce], network: Network) -> Cost:
     received: Counter[int] = Counter()
     messages: Counter[int] = Counter()
-    seconds = 0.0
     for step in steps:
         for route in step.routes:
             traffic, itemsize = route.traffic, step.dtype.itemsize
-            ranks = traffic.ranks.tolist()
-            received.update({r: n * itemsize for r, n in zip(ranks, traffic.received.tolist())})
-            messages.update(dict(zip(ranks, traffic.messages.tolist())))
-            seconds += _seconds(route, itemsize, network)
+            received.update({r: n * itemsize for r, n in zip(traffic.ranks, traffic.received)})
+            messages.update(dict(zip(traffic.ranks, traffic.messages)))
     return Cost(
         total_bytes=received.total(),
         max_bytes=max(received.values(), default=0),
         messages=max(messages.values(), default=0),
         scratch_bytes=max((step.scratch_bytes for step in steps), default=0),
-        seconds=seconds,
+        seconds=seconds_of(steps, network),
     )
+
+
+def seconds_of(steps: Sequence[Move | Reduce], network: Network) -> float:
+    seconds = 0.0
+    for step in steps:
+        for route in step.routes:
+            seconds += _seconds(route, step.dtype.itemsize, network) if route.moves else 0.0
+    return seconds
 
 
 def _seconds(route: Route, itemsize: int, network: Network) -> float:
     """The time of the slowest receiver, or of the busiest sender if that is longer."""
-    ranks, received, messages, sent, _ = route.traffic
-    if not received.any():
-        return 0.0
-    near_elements, near_messages = np.zeros((2, len(ranks)))
-    size = min(network.ranks_per_node, route.rank_count)
+    _, received, messages, sent, _ = route.traffic
+    near_elements, near_messages = _within_nodes(route, network.ranks_per_node)
+    waiting = [
+        near * network.node_latency + (count - near) * network.latency
+        for near, count in zip(near_messages, messages)
+    ]
+    moving = [
+        near / network.node_bandwidth + (count - near) / network.bandwidth
+        for near, count in zip(near_elements, received)
+    ]
+    sending = (
+        sent * float(np.add.reduce(moving)) / sum(received)
+    )  # At the average speed of an element.
+    return float(max([wait + max(move, sending) * itemsize for wait, move in zip(waiting, moving)]))
+
+
+def _within_nodes(route: Route, ranks_per_node: int) -> list[list[int]]:
+    """The elements and the messages that each receiver gets from its own node."""
+    if ranks_per_node == 1:
+        return [[0] * len(route.traffic.ranks)] * 2
+    ranks, size = np.array(route.traffic.ranks), min(ranks_per_node, route.rank_count)
+    near = np.zeros((2, len(ranks)), np.intp)
     for step in range(1, size):
         elements = route.elements_from(ranks - ranks % size + (ranks + step) % size)
-        near_elements += elements
-        near_messages += elements > 0
-    waiting = near_messages * network.node_latency + (messages - near_messages) * network.latency
-    moving = near_elements / network.node_bandwidth + (received - near_elements) / network.bandwidth
-    sending = sent * moving.sum() / received.sum(dtype=float)  # At the average speed of an element.
-    return float((waiting + np.maximum(moving, sending) * itemsize).max())
+        near[0] += elements
+        near[1] += elements > 0
+    return [near[0].tolist(), near[1].tolist()]

@@ -21,7 +21,7 @@ def pattern_of(route: Route) -> Pattern | None:
     """The name of what a route does, or None if every rank keeps its block."""
     source, target = route.source, route.target
     collective = nested(source, target)
-    if not route.traffic.received.any():
+    if not route.moves:
         if all(_elements(source, rank) == _elements(target, rank) for rank in source.blocks):
             return None
         return collective if collective and collective.op == "all_slice" else Pattern("all_slice")
@@ -35,7 +35,8 @@ def nested(source: Layout, target: Layout) -> Pattern | None:
     joined: dict[int, tuple[int, ...]] = {}
     split: dict[int, tuple[int, ...]] = {}
     for dim in range(len(source.shape)):
-        coarse, fine = sorted((source, target), key=lambda layout: len(layout.axes[dim]))
+        joins = len(source.axes[dim]) > len(target.axes[dim])
+        coarse, fine = (target, source) if joins else (source, target)
         shared = len(coarse.axes[dim])
         further = fine.axes[dim][shared:]
         stride = fine.mesh._size_along(further)
@@ -43,7 +44,7 @@ def nested(source: Layout, target: Layout) -> Pattern | None:
         if coarsened != (coarse.axes[dim], coarse.offsets[dim]):
             return None
         if further:
-            (joined if fine is source else split)[dim] = further
+            (joined if joins else split)[dim] = further
     dropped, added = sum(joined.values(), ()), sum(split.values(), ())
     if dropped and added and set(dropped) != set(added):
         return None

@@ -11,14 +11,14 @@ from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape
 from mpishard.layout.reductions import check_reducible
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape, checked_sharding
-from mpishard.layout.spec import checked_dtype
+from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.planner.boundary import Boundary, Modes, modes_for
 from mpishard.planner.goal import goal_of
 from mpishard.planner.patterns import Pattern, pattern_of
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.route import Route
 from mpishard.planner.schedule import Schedule
-from mpishard.planner.steps import Move, check_scratch, checked_scratch
+from mpishard.planner.steps import Move, check_scratch, checked_scratch, scratch_beside
 
 
 def plan(
@@ -71,6 +71,51 @@ def window_step(
     return Move(Pattern("update_halo"), route, dtype, None)
 
 
+def travelling_step(source: ArraySpec, target: ArraySpec) -> Move | Reduce | None:
+    """The step of a move within an operation. None if every rank has its elements already."""
+    have, want = source.layout, target.layout
+    if source.sharding._partial:
+        check_reducible(source.sharding._reduction, source.dtype)
+    if not have.partial and _holds(have, want):
+        return None
+    step = _step(have, want, checked_dtype(source.dtype), limit := scratch_beside(target))
+    if step:
+        check_scratch(limit, step.least_scratch)
+    return step if isinstance(step, Reduce) or source.dtype.itemsize else None
+
+
+def _holds(source: Layout, target: Layout) -> bool:
+    """Whether each rank's block of the target lies within its block of the source."""
+    if (source.offsets == target.offsets and source.grid is target.grid) or 0 in source.shape:
+        return True
+    for rank, wanted in target.blocks.items():
+        held = source.blocks.get(rank)
+        lacks = held is None
+        for dim, block in enumerate(wanted):
+            start, stop = target.offsets[dim][block : block + 2]
+            if start == stop:
+                break
+            if held and not lacks:
+                low, high = source.offsets[dim][held[dim] : held[dim] + 2]
+                lacks = start < low or high < stop
+        else:
+            if lacks:
+                return False
+    return True
+
+
+@lru_cache(maxsize=128)
+def _step(
+    source: Layout, target: Layout, dtype: np.dtype[Any], max_scratch: int | None
+) -> Move | Reduce | None:
+    have, want = goal_of(source, target)
+    if have.partial:
+        return Reduce.between(have, want, dtype, max_scratch)
+    if have != want and (pattern := pattern_of(route := Route(have, want))):
+        return Move(pattern, route, dtype, max_scratch)
+    return None
+
+
 @lru_cache(maxsize=128)
 def _plan(
     shape: Shape,
@@ -81,12 +126,8 @@ def _plan(
     modes: Modes | None,
 ) -> Schedule:
     layout = target._layout(shape)
-    have, want = goal_of(source._layout(shape), layout)
-    steps: list[Move | Reduce] = []
-    if have.partial:
-        steps.append(Reduce.between(have, want, dtype, max_scratch))
-    elif have != want and (pattern := pattern_of(route := Route(have, want))):
-        steps.append(Move(pattern, route, dtype, max_scratch))
+    step = _step(source._layout(shape), layout, dtype, max_scratch)
+    steps: list[Move | Reduce] = [step] if step else []
     if modes is not None and layout.has_halo:
         steps.append(halo_step(layout, dtype, modes, max_scratch))
     check_scratch(max_scratch, max((step.least_scratch for step in steps), default=0))

@@ -8,7 +8,6 @@ bit-identical, and it all happens within the result, whatever the two layouts ar
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -17,9 +16,11 @@ import numpy as np
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import longest
 from mpishard.layout.cuts import offsets_by
+from mpishard.layout.lazy import lazy
 from mpishard.planner.parts import Message, Part, Piece
 from mpishard.planner.patterns import Pattern, nested, pattern_of
-from mpishard.planner.route import Route, idle_axes
+from mpishard.planner.route import Route
+from mpishard.planner.seating import idle_axes
 from mpishard.planner.steps import CHUNKS_IN_FLIGHT, Collective, Move, bounded
 
 # Up to these, for a block and for all its terms, one round of messages beats moving fewer bytes.
@@ -52,13 +53,13 @@ class Reduce:
     def term_count(self) -> int:
         return self.source.mesh._size_along(self.source.partial)
 
-    @cached_property
+    @lazy
     def sharers(self) -> tuple[int, ...]:
         """The target's mesh axes along which ranks need the same sums."""
         idle = idle_axes(_stacked(self.source), self.target)
         return tuple(axis for axis in self.target.spare_axes if axis not in idle)
 
-    @cached_property
+    @lazy
     def keeps_blocks(self) -> bool:
         """Whether this is a plain all-reduce, in which every rank's block stays where it is."""
         return self.source.complete() == self.target
@@ -68,7 +69,7 @@ class Reduce:
         """Whether several ranks each combine the same elements, and so must do it in one order."""
         return bool(self.sharers) and self.shares == self.target
 
-    @cached_property
+    @lazy
     def pattern(self) -> Pattern:
         source, target = self.source, self.target
         split = tuple(
@@ -83,12 +84,12 @@ class Reduce:
     def op(self) -> str:
         return self.pattern.op
 
-    @cached_property
+    @lazy
     def route(self) -> Route:
         """With the terms stacked along a new first dimension, gathering them is an ordinary move."""
         return Route(_stacked(self.source), _stacked(self.shares, self.term_count))
 
-    @cached_property
+    @lazy
     def spread(self) -> Move | None:
         """Trades the finished shares."""
         route = Route(self.shares, self.target)
@@ -117,7 +118,7 @@ class Reduce:
         layouts = [(each.axes, each.offsets) for each in (self.source, self.shares)]
         return f"{self.source.reduction} {self.dtype.str} {layouts} {self.scratch_bytes}"
 
-    @cached_property
+    @lazy
     def collective(self) -> Collective | None:
         source = self.source
         cut = nested(source.complete(), self.shares)
@@ -127,23 +128,21 @@ class Reduce:
         name = "allreduce" if self.undivided else "reduce_scatter"
         return Collective(name, source.mesh, source.partial, self.route.traffic.largest, even=False)
 
-    @cached_property
+    @lazy
     def least_scratch(self) -> int:
-        if not self.route.traffic.received.any():
+        if not self.route.moves:
             return 0
         if self.undivided:
             return self.term_count * self.target.largest_block * self.dtype.itemsize
         least = self._chunks * self.dtype.itemsize
         return max(least, self.spread.least_scratch if self.spread else 0)
 
-    @cached_property
+    @lazy
     def scratch_bytes(self) -> int:
         if self.undivided:
             return self.least_scratch
         traffic = self.route.traffic
-        elements = max(
-            self._chunks * traffic.largest, 2 * (traffic.sent + int(traffic.received.max()))
-        )
+        elements = max(self._chunks * traffic.largest, 2 * (traffic.sent + max(traffic.received)))
         own = bounded(elements * self.dtype.itemsize, self.least_scratch, self.max_scratch)
         return max(own, self.spread.scratch_bytes if self.spread else 0)
 
@@ -159,12 +158,8 @@ def _stacked(layout: Layout, length: int | None = None) -> Layout:
     """With a new first dimension: one element for each of the layout's terms, or `length` unsplit."""
     count = layout.mesh._size_along(layout.partial)
     offsets = tuple(range(count + 1)) if length is None else (0, length)
-    return replace(
-        layout.complete(),
-        axes=(layout.partial, *layout.axes),
-        offsets=(offsets, *layout.offsets),
-        halo=((0, 0), *layout.halo),
-    )
+    axes, halo = (layout.partial, *layout.axes), ((0, 0), *layout.halo)
+    return Layout(layout.mesh, axes, (offsets, *layout.offsets), halo, vacant=layout.vacant)
 
 
 def _divided(layout: Layout, sharers: tuple[int, ...]) -> Layout:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -10,26 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpishard.layout.blocks import Layout
+from mpishard.layout.lazy import lazy
 from mpishard.planner.boundary import Modes
 from mpishard.planner.parts import Message, Part, Piece
+from mpishard.planner.seating import Block, seating_of
 from mpishard.planner.spans import Span, Spans
-
-Block = tuple[int, ...]
 
 
 class Traffic(NamedTuple):
-    """What a route moves between ranks, in elements. The arrays have an entry for each of `ranks`."""
+    """What a route moves between ranks, in elements. The lists have an entry for each of `ranks`."""
 
-    ranks: NDArray[np.intp]
-    received: NDArray[np.intp]
-    messages: NDArray[np.intp]
+    ranks: list[int]
+    received: list[int]
+    messages: list[int]
     sent: int
     """By the busiest sender, if replicas share the work evenly."""
     largest: int
     """The longest message, counting a rank's own part as one."""
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)  # As a layout, never changed.
 class Route:
     """Gives each rank the elements that it needs and lacks, each once.
 
@@ -44,7 +43,7 @@ class Route:
     """Per dimension, what each target block wants in place of its own elements. They may overlap,
     and with `modes` they may reach beyond the array."""
 
-    @cached_property
+    @lazy
     def spans(self) -> list[Spans]:
         source, target, ndim = self.source, self.target, len(self.target.shape)
         halos = target.halo if self.modes else ((0, 0),) * ndim
@@ -55,81 +54,77 @@ class Route:
         keeps: list[Piece] = []
         echoes: list[Piece] = []
         sends, receives = [], []
+        seating = seating_of(self.source.grid, self.target.grid)
         if (wanted := self.target.blocks.get(rank)) is not None:
-            for block in product(*(spans.into[i] for spans, i in zip(self.spans, wanted))):
-                sender = self._sender(block, rank)
+            for block in product(*[spans.amounts[i] for spans, i in zip(self.spans, wanted)]):
+                sender = seating.sender(block, rank)
                 if sender == rank:
                     keeps += self._keeps(block, wanted)
                 else:
-                    turn = self._turn(sender, rank)
+                    turn = seating.turn(sender, rank)
                     receives.append(Message(sender, turn, self._pieces(block, wanted)))
-                    echoes += self._echoes(block, wanted)
+                    echoes += self._echoes(block, wanted) if self.modes else ()
         if (held := self.source.blocks.get(rank)) is not None:
-            _, group, _ = self._seats[rank]
-            for block in product(*(spans.out_of[i] for spans, i in zip(self.spans, held))):
-                sends += [
-                    Message(receiver, self._turn(rank, receiver), self._pieces(held, block))
-                    for receiver in self._receivers[block][group].tolist()
-                    if receiver != rank and self._sender(held, receiver) == rank
-                ]
+            for block in product(*[spans.out_of[i] for spans, i in zip(self.spans, held)]):
+                for receiver in seating.receivers(rank, block):
+                    turn = seating.turn(rank, receiver)
+                    sends.append(Message(receiver, turn, self._pieces(held, block)))
         return Part(tuple(keeps), tuple(sends), tuple(receives), tuple(echoes))
 
-    @cached_property
+    @lazy
     def traffic(self) -> Traffic:
         source, target = self.source, self.target
-        ranks = np.array(list(target.blocks))
-        wanted = np.array(list(target.blocks.values()), np.intp).T
-        absent = (-1,) * len(source.shape)
-        held = np.array([source.blocks.get(rank, absent) for rank in target.blocks], np.intp).T
-        needed, senders = np.ones_like(ranks), np.ones_like(ranks)
-        own = np.array([rank in source.blocks for rank in target.blocks], np.intp)
         served = largest = 1
-        for spans, have, want in zip(self.spans, held, wanted):
-            origins, blocks, elements = spans.pairs
-            count = len(spans.target) - 1
-            needed *= np.bincount(blocks, elements, count).astype(np.intp)[want]
-            senders *= np.bincount(blocks, minlength=count)[want]
-            own *= spans.elements(have, want)
-            served *= int(np.bincount(origins, elements, 1).max())
-            largest *= int(elements.max(initial=0))
-        received = needed - own
-        sent = served * target.holders.shape[-1] // source.holders.shape[-1] - int(own.max())
-        return Traffic(ranks, received, senders - (own > 0), max(sent, 0), largest)
+        tables = []
+        for spans in self.spans:
+            given, totals, longest = [0] * len(spans.source), [], 0
+            for needs in spans.amounts:
+                total = 0
+                for origin, elements in needs.items():
+                    given[origin] += elements
+                    total += elements
+                    longest = elements if elements > longest else longest
+                totals.append(total)
+            served, largest = served * max(given), largest * longest
+            tables.append((spans.amounts, totals))
+        received, messages, most_kept, absent = [], [], 0, (-1,) * len(tables)
+        for rank, wanted in target.blocks.items():
+            held = source.blocks.get(rank)
+            needed, senders, own = 1, 1, int(held is not None)
+            for (amounts, totals), have, want in zip(tables, held or absent, wanted):
+                needed *= totals[want]
+                senders *= len(amounts[want])
+                own *= amounts[want].get(have, 0)
+            received.append(needed - own)
+            messages.append(senders - (own > 0))
+            most_kept = own if own > most_kept else most_kept
+        sent = served * target.holders.shape[-1] // source.holders.shape[-1] - most_kept
+        return Traffic(list(target.blocks), received, messages, max(sent, 0), largest)
+
+    @property
+    def moves(self) -> bool:
+        """Whether any rank receives anything."""
+        return any(self.traffic.received)
+
+    @property
+    def rank_count(self) -> int:
+        return seating_of(self.source.grid, self.target.grid).rank_count
 
     def elements_from(self, senders: NDArray[np.intp]) -> NDArray[np.intp]:
         """The elements that each of `traffic.ranks` gets from the corresponding one of `senders`."""
-        holders, seats, held = self._holder_table
-        row = np.searchsorted(holders, senders).clip(max=len(holders) - 1)
-        number, group, replica = seats[row].T
-        own_number, own_group, own_replica, wanted = self._receiver_table
-        turn = own_replica + np.where(own_number < 0, 0, own_number - number)  # As in `_sender`.
-        its_turn = replica == turn % len(self._senders[0][0])
-        serves = (holders[row] == senders) & (group == own_group) & its_turn
-        elements: NDArray[np.intp] = serves.astype(np.intp)
-        for spans, have, want in zip(self.spans, held[row].T, wanted):
+        elements, held, wanted = seating_of(self.source.grid, self.target.grid).served_by(senders)
+        for spans, have, want in zip(self.spans, held, wanted):
             elements *= spans.elements(have, want)
         return elements
 
-    @cached_property
-    def _holder_table(self) -> tuple[NDArray[np.intp], ...]:
-        """The source's ranks in rising order, and their seats and blocks."""
-        ranks = sorted(self._seats)
-        tables = ([table[rank] for rank in ranks] for table in (self._seats, self.source.blocks))
-        return np.array(ranks), *(np.array(each, np.intp) for each in tables)
-
-    @cached_property
-    def _receiver_table(self) -> tuple[NDArray[np.intp], ...]:
-        """The three parts of each target rank's seat, and its block."""
-        positions, blocks = self.target.mesh._positions, self.target.blocks
-        seats = [self._seats.get(rank) or (-1, 0, positions[rank]) for rank in blocks]
-        return *np.array(seats).T, np.array(list(blocks.values()), np.intp).T
-
     def _between(self, block: Block, wanted: Block) -> list[list[Span]]:
-        return [spans.into[j][i] for spans, i, j in zip(self.spans, block, wanted)]
+        return [spans.into(j)[i] for spans, i, j in zip(self.spans, block, wanted)]
 
     def _pieces(self, block: Block, wanted: Block) -> tuple[Piece, ...]:
-        homes = ([s for s in row if s.home == s.target] for row in self._between(block, wanted))
-        return tuple(_piece(spans) for spans in product(*homes))
+        rows = self._between(block, wanted)
+        if self.modes:
+            rows = [[span for span in row if span.home == span.target] for row in rows]
+        return tuple(map(_piece, product(*rows)))
 
     def _keeps(self, block: Block, wanted: Block) -> Iterator[Piece]:
         for spans in product(*self._between(block, wanted)):
@@ -141,66 +136,10 @@ class Route:
         for spans in filter(_is_echo, product(*self._between(block, wanted))):
             yield Piece(tuple(span.home for span in spans), tuple(span.target for span in spans))
 
-    def _sender(self, block: Block, receiver: int) -> int:
-        """Which of a block's replicas serves a rank: itself if it can, else each in its turn."""
-        number = self._numbers[block]
-        if receiver in self._seats:
-            own_number, group, replica = self._seats[receiver]
-            replica += own_number - number
-        else:
-            group, replica = 0, self.target.mesh._positions[receiver]
-        replicas = self._senders[number][group]
-        return replicas[replica % len(replicas)]
-
-    def _turn(self, sender: int, receiver: int) -> int:
-        # By position where possible, so that all replicas of a group work in the same order.
-        if self.source.mesh == self.target.mesh:
-            positions = self.source.mesh._positions
-            return (positions[receiver] - positions[sender]) % len(positions)
-        return (receiver - sender) % self.rank_count
-
-    @cached_property
-    def rank_count(self) -> int:
-        return 1 + max(*self.source.blocks, *self.target.blocks)
-
-    @cached_property
-    def _numbers(self) -> dict[Block, int]:
-        return {block: n for n, block in enumerate(dict.fromkeys(self.source.blocks.values()))}
-
-    @cached_property
-    def _senders(self) -> list[list[list[int]]]:
-        """Ranks by source block's number, position along the idle axes, and replica."""
-        split = [axis for axes in self.source.axes for axis in axes]
-        senders: list[list[list[int]]] = self.source.grouped(
-            split, idle_axes(self.source, self.target)
-        ).tolist()
-        return senders
-
-    @cached_property
-    def _seats(self) -> dict[int, tuple[int, int, int]]:
-        """Where each rank stands in `_senders`."""
-        return {
-            rank: (number, group, replica)
-            for number, groups in enumerate(self._senders)
-            for group, replicas in enumerate(groups)
-            for replica, rank in enumerate(replicas)
-        }
-
-    @cached_property
-    def _receivers(self) -> NDArray[np.intp]:
-        """Ranks by target block, position along the idle axes, and replica."""
-        return self.target.grouped(*self.target.axes, idle_axes(self.source, self.target))
-
-
-def idle_axes(source: Layout, target: Layout) -> list[int]:
-    """The mesh axes that neither layout uses. Nothing travels along them."""
-    if source.mesh != target.mesh:
-        return []
-    return [axis for axis in source.spare_axes if axis in target.spare_axes]
-
 
 def _piece(spans: tuple[Span, ...]) -> Piece:
-    return Piece(tuple(span.elements for span in spans), tuple(span.target for span in spans))
+    elements, _, targets = zip(*spans) if spans else ((), (), ())
+    return Piece(elements, targets)
 
 
 def _is_echo(spans: tuple[Span, ...]) -> bool:

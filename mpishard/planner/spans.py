@@ -1,15 +1,14 @@
 """One dimension of a move: which elements of which source block each target block needs."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mpishard.layout.box import cut, overlap, shifted
+from mpishard.layout.lazy import lazy
 
 
 class Span(NamedTuple):
@@ -25,52 +24,61 @@ class Span(NamedTuple):
     target: range
 
 
-@dataclass(frozen=True)
 class Spans:
-    """All spans of one dimension, to look up from either end. Blocks are given by their offsets."""
+    """All spans of one dimension, to look up from either end. Blocks are given by their offsets.
 
-    source: Sequence[int]
-    target: Sequence[int]
-    halo: tuple[int, int] = (0, 0)
-    mode: str | None = None
-    windows: Sequence[range] | None = None
-    """The elements that each target block wants, where those are not its own and their halo."""
+    `windows` are the elements that each target block wants, if not its own and their halo.
+    """
 
-    @cached_property
-    def into(self) -> list[dict[int, list[Span]]]:
-        """`into[target block][source block]`"""
-        table: list[dict[int, list[Span]]] = []
-        low, high = self.halo
-        for window in self.windows or [range(a - low, b + high) for a, b in pairwise(self.target)]:
-            table.append({})
-            for block, span in _spans(self.source, window, self.mode):
-                table[-1].setdefault(block, []).append(span)
-        return table
+    def __init__(
+        self,
+        source: Sequence[int],
+        target: Sequence[int],
+        halo: tuple[int, int] = (0, 0),
+        mode: str | None = None,
+        windows: Sequence[range] | None = None,
+    ) -> None:
+        self.source, self.target, self._mode = source, target, mode
+        self._halo, self._windows = halo, windows
+        self._into: dict[int, dict[int, list[Span]]] = {}
+        self.amounts = (
+            list(map(self._amounts, range(len(target) - 1)))
+            if windows or any(halo)
+            else _overlaps(source, target)
+        )
+        """`amounts[target block][source block]` is the number of elements that travel."""
 
-    @cached_property
+    def into(self, block: int) -> dict[int, list[Span]]:
+        """What a target block needs, by source block."""
+        if block not in self._into:
+            self._into[block] = self._needs(block)
+        return self._into[block]
+
+    @lazy
     def out_of(self) -> list[list[int]]:
         """The target blocks that need something of each source block."""
         table: list[list[int]] = [[] for _ in self.source[1:]]
-        for block, needs in enumerate(self.into):
+        for block, needs in enumerate(self.amounts):
             for origin in needs:
                 table[origin].append(block)
         return table
 
-    @cached_property
-    def pairs(self) -> NDArray[np.intp]:
-        """Three rows: source blocks, target blocks, and the elements that each has for the other."""
-        if not (any(self.halo) or self.windows):  # The cuts alone tell, so a cost needs no spans.
-            cuts = np.union1d(self.source, self.target)
-            blocks = (
-                np.searchsorted(each, cuts[:-1], "right") - 1 for each in (self.source, self.target)
-            )
-            return np.array([*blocks, np.diff(cuts)])
-        pairs = [
-            (origin, block, sum(len(span.elements) for span in spans if span.home == span.target))
-            for block, needs in enumerate(self.into)
-            for origin, spans in needs.items()
-        ]
-        return np.array(pairs, np.intp).reshape(-1, 3).T
+    def _needs(self, block: int) -> dict[int, list[Span]]:
+        if self._windows:
+            window = self._windows[block]
+        else:
+            low, high = self._halo
+            window = range(self.target[block] - low, self.target[block + 1] + high)
+        needs: dict[int, list[Span]] = {}
+        for origin, span in _spans(self.source, window, self._mode):
+            needs.setdefault(origin, []).append(span)
+        return needs
+
+    def _amounts(self, block: int) -> dict[int, int]:
+        return {
+            origin: sum(len(span.elements) for span in spans if span.home == span.target)
+            for origin, spans in self._needs(block).items()
+        }
 
     def elements(self, origins: NDArray[np.intp], blocks: NDArray[np.intp]) -> NDArray[np.intp]:
         """What each of these source blocks has for the corresponding target block."""
@@ -79,12 +87,28 @@ class Spans:
         found = np.searchsorted(keys, wanted)
         return np.where(keys[found] == wanted, elements[found], 0)
 
-    @cached_property
+    @lazy
     def _lookup(self) -> NDArray[np.intp]:
-        """`pairs` under sorted keys, and then a key beyond all."""
-        origins, blocks, elements = self.pairs
-        keys = np.append(origins * len(self.target) + blocks, np.iinfo(np.intp).max)
-        return np.array([keys, np.append(elements, 0)])[:, keys.argsort()]
+        """`amounts` under sorted keys, and then a key beyond all."""
+        pairs = [
+            (origin * len(self.target) + block, elements)
+            for block, needs in enumerate(self.amounts)
+            for origin, elements in needs.items()
+        ]
+        return np.array([*sorted(pairs), (np.iinfo(np.intp).max, 0)], np.intp).T.copy()
+
+
+def _overlaps(source: Sequence[int], target: Sequence[int]) -> list[dict[int, int]]:
+    """`Spans.amounts` where the cuts alone tell, so that a cost needs no spans."""
+    table, start = [], 0
+    for end in target[1:]:
+        needs: dict[int, int] = {}
+        table.append(needs)
+        while start < end:
+            origin = bisect_right(source, start)
+            stop = min(source[origin], end)
+            needs[origin - 1], start = stop - start, stop
+    return table
 
 
 def outside(window: range, inside: range) -> list[range]:

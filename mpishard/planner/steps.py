@@ -1,13 +1,14 @@
 """The steps of a schedule."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from mpishard.errors import ShardingError, whole_number
+from mpishard.layout.box import longest
+from mpishard.layout.lazy import lazy
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.spec import ArraySpec
 from mpishard.planner.parts import Part
@@ -87,7 +88,7 @@ class Move:
     def part(self, rank: int) -> Part:
         return self.route.part(rank)
 
-    @cached_property
+    @lazy
     def collective(self) -> Collective | None:
         source, target, largest = self.route.source, self.route.target, self.route.traffic.largest
         if self.op not in ("all_gather", "all_to_all", "exchange"):
@@ -100,26 +101,28 @@ class Move:
                 return Collective("bcast", target.mesh, axes, largest, True, root)
         if self.op == "exchange":
             return None
-        even = all(len(set(np.diff(offsets))) == 1 for offsets in source.offsets + target.offsets)
+        even = all(
+            longest(cuts) * (len(cuts) - 1) == cuts[-1] for cuts in source.offsets + target.offsets
+        )
         return Collective(self.op.replace("_", ""), target.mesh, self.pattern.axes, largest, even)
 
-    @cached_property
+    @lazy
     def least_scratch(self) -> int:
         """With less than this, a round could not carry one element in each of its chunks."""
-        return self._chunks * self.dtype.itemsize if self.route.traffic.received.any() else 0
+        return self._chunks * self.dtype.itemsize if self.route.moves else 0
 
-    @cached_property
+    @lazy
     def scratch_bytes(self) -> int:
         traffic = self.route.traffic
-        received = int(traffic.received.max())
-        longest = traffic.largest if self.collective else min(traffic.largest, received)
-        at_once = max(self._chunks * longest, 2 * (traffic.sent + received)) * self.dtype.itemsize
+        received = max(traffic.received)
+        message = traffic.largest if self.collective else min(traffic.largest, received)
+        at_once = max(self._chunks * message, 2 * (traffic.sent + received)) * self.dtype.itemsize
         return bounded(at_once, self.least_scratch, self.max_scratch)
 
     def __repr__(self) -> str:
         return f"<step {self.op}>"
 
-    @property
+    @lazy
     def _chunks(self) -> int:
         return max(CHUNKS_IN_FLIGHT, 2 * self.collective.group_size if self.collective else 0)
 

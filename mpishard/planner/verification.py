@@ -23,7 +23,8 @@ from mpishard.planner.goal import goal_of
 from mpishard.planner.parts import Part
 from mpishard.planner.patterns import Pattern, pattern_of
 from mpishard.planner.reduce import Reduce
-from mpishard.planner.route import Route, idle_axes
+from mpishard.planner.route import Route
+from mpishard.planner.seating import idle_axes
 from mpishard.planner.steps import Move, Step
 
 MOST_MESSAGES = 70_000
@@ -134,7 +135,7 @@ def _check_dimensions(route: Route) -> None:
         for block, (start, stop) in enumerate(pairwise(route.target.offsets[dim])):
             window = range(start - low, stop + high)
             written = []
-            for origin, span in ((o, s) for o, row in spans.into[block].items() for s in row):
+            for origin, span in ((o, s) for o, row in spans.into(block).items() for s in row):
                 _require(block in served[origin], f"block {origin} does not know of block {block}")
                 held = range(starts[origin], starts[origin + 1])
                 _check_copy((held,), (span.elements,), (window,), (span.target,), shape, (mode,))
@@ -146,7 +147,7 @@ def _check_dimensions(route: Route) -> None:
 def _check_parts(route: Route, planner: Step | Route) -> None:
     source, target = route.source, route.target
     ranks = sorted(source.blocks.keys() | target.blocks.keys())
-    stride = -(-int(route.traffic.messages.sum()) // MOST_MESSAGES) or 1
+    stride = -(-sum(route.traffic.messages) // MOST_MESSAGES) or 1
     parts = {rank: planner.part(rank) for rank in ranks[::stride]}
     sent: dict[tuple[int, int], object] = {}
     received: dict[tuple[int, int], object] = {}

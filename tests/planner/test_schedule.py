@@ -166,7 +166,7 @@ def test_traffic_within_nodes_is_that_of_the_parts():
             draw.sharding(rng, other, shape, halo=True),
         )
         for step in ms.plan(shape, "u1", source, target, boundary="wrap").steps:
-            ranks = step.route.traffic.ranks
+            ranks = np.array(step.route.traffic.ranks)
             parts = [
                 {m.peer: m.elements for m in step.part(rank).receives} for rank in ranks.tolist()
             ]

@@ -70,8 +70,7 @@ class Plan:
         return [
             step
             for step in self.find_steps()
-            if isinstance(step, RunTimeStep)
-            or any(route.traffic.received.any() for route in step.routes)
+            if isinstance(step, RunTimeStep) or any(route.moves for route in step.routes)
         ]
 
 

@@ -60,9 +60,9 @@ def blockwise(
     def define(kernel: Callable[..., Any]) -> Primitive:
         def planner(*specs: Spec, pending: bool = False, **parameters: Any) -> Plan:
             lead = viewed if written is None else written
-            divided = replace(
-                partition(name, rule(*specs, **parameters), specs, lead), pending=pending
-            )
+            divided = partition(name, rule(*specs, **parameters), specs, lead)
+            if pending:
+                divided = replace(divided, pending=True)
             if traits.get("view") is True and viewed is not None and not _stays(divided, viewed):
                 raise ShardingError(
                     f"{name} gives a view, but its operand would have to move.\nReshard that first."
@@ -122,7 +122,8 @@ class _Routine:
         self._back = back.prepare(place) if back else None
         self._fetches = [Fetch(divided, n, place) for n in range(len(divided.operands))]
         self._results = [divided.result(n) for n in numbers]
-        self._frames = [Frame.of(replace(divided, scattered={}).result(n)) for n in numbers]
+        unscattered = replace(divided, scattered={}) if divided.scattered else divided
+        self._frames = [Frame.of(unscattered.result(n)) for n in numbers]
         """Of the kernel's results."""
         self._reductions = [
             algorithm_for(step, place.communicator, place.device) if step else None

@@ -1,6 +1,6 @@
 """Turns a rule into a plan: where each operand must go, and where the results arise. Pure."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import prod
@@ -14,21 +14,22 @@ from mpishard.layout.splits import Split, assembled, everybody, splits_of
 from mpishard.ops.core import Spec
 from mpishard.ops.core.operands import bytes_of, sharded_among
 from mpishard.ops.sharding.rule import Derived, Dims, Label, Rule, Window, label_of
-from mpishard.planner.cost import Network, cost_of
-from mpishard.planner.planning import plan, window_step
+from mpishard.planner.cost import Network, seconds_of
+from mpishard.planner.planning import travelling_step, window_step
 from mpishard.planner.printing import array_text
 from mpishard.planner.reduce import Reduce
-from mpishard.planner.steps import Move, scratch_beside
+from mpishard.planner.steps import Move
 from mpishard.planner.units import size_text
 
 REPLICATION_LIMIT = 64 << 20
 """The most bytes of a split operand that an operation may put on every rank."""
+_NETWORK = Network()
 _AS_FAST = 1.1
 _SECONDS_PER_ELEMENT = 1e-10
 SECONDS_PER_BYTE = 1e-10
 
 
-@dataclass(frozen=True)
+@dataclass  # Never changed, so it keeps what it has worked out.
 class Partition:
     """An operation's work, divided among a mesh's ranks by splitting its labels."""
 
@@ -41,66 +42,66 @@ class Partition:
     pending: bool = False
     """Whether the results stay terms, which somebody else combines."""
 
+    def __post_init__(self) -> None:
+        self._wanted: dict[int, ArraySpec] = {}
+        self._terms: dict[int, ArraySpec] = {}
+        self._results: dict[int, ArraySpec] = {}
+        self._steps: dict[int, Move | Reduce | None] = {}
+        self._reductions: dict[int, Move | Reduce | None] = {}
+
     def wanted(self, number: int) -> ArraySpec:
         """How an operand must lie. Along a window, the blocks are the label's."""
+        if number in self._wanted:
+            return self._wanted[number]
         spec, splits = self.operands[number], []
         for dim, length in zip(self.rule.operands[number], spec.shape):
             split = self.splits.get(label_of(dim))
-            follows = split and (isinstance(dim, Window) or split.length == length)
+            follows = split and (split.offsets[-1] == length or isinstance(dim, Window))
             splits.append(split if split and follows else Split.whole(length))
-        return assembled(self.mesh, splits, spec.dtype)
+        return self._wanted.setdefault(number, assembled(self.mesh, splits, spec.dtype))
 
     def box(self, number: int, rank: int) -> Box:
         """The elements of an operand that a rank's kernel is given."""
-        dims, shape = self.rule.operands[number], self.operands[number].shape
-        return tuple(map(_read, dims, self.wanted(number).layout.box(rank), shape))
+        dims, box = self.rule.operands[number], self.wanted(number).layout.box(rank)
+        if Window not in map(type, dims):
+            return box
+        return tuple(map(_read, dims, box, self.operands[number].shape))
 
     def step(self, number: int) -> Move | Reduce | None:
         """What brings an operand there, unless every rank has its part already."""
-        source, target = self.operands[number], self.wanted(number)
-        dims = self.rule.operands[number]
-        if not isinstance(source, ArraySpec):
-            return None
-        step: Move | Reduce | None
-        if any(isinstance(dim, Window) for dim in dims):
-            windows = tuple(
-                tuple(_read(dim, range(*ends), length) for ends in pairwise(offsets))
-                for dim, offsets, length in zip(dims, target.layout.offsets, source.shape)
-            )
-            step = window_step(source.layout, target.layout, windows, source.dtype)
-        else:
-            steps = plan(*source, target.sharding, max_scratch=scratch_beside(target)).steps
-            step = next((each for each in steps if each.op != "update_halo"), None)
-        return step if isinstance(step, Reduce) or (step and step.scratch_bytes) else None
+        if number not in self._steps:
+            self._steps[number] = self._step(number)
+        return self._steps[number]
 
     def terms(self, number: int) -> ArraySpec:
         """A result as the kernels leave it: partial over the axes of the labels that it lacks."""
-        dims = self.rule.results[number]
-        kept = set(map(label_of, dims))
-        partial = [
-            a for label, split in self.splits.items() if label not in kept for a in split.axes
-        ]
-        reduction = self.rule.reduction or "sum"
-        return self._result(number, self.splits, partial=partial, reduction=reduction)
+        if number not in self._terms:
+            kept = set(map(label_of, self.rule.results[number]))
+            partial = [
+                a for label, split in self.splits.items() if label not in kept for a in split.axes
+            ]
+            self._terms[number] = self._result(number, self.splits, partial)
+        return self._terms[number]
 
     def result(self, number: int) -> ArraySpec:
-        if self.pending:
-            return self.terms(number)
-        return self._result(number, {**self.splits, **self.scattered})
+        if number not in self._results:
+            terms = self.terms(number)
+            stays = self.pending or not (terms.sharding._partial or self.scattered)
+            splits = {**self.splits, **self.scattered}
+            self._results[number] = terms if stays else self._result(number, splits)
+        return self._results[number]
 
     def reduction(self, number: int) -> Move | Reduce | None:
         terms = self.terms(number)
-        if self.pending or not terms.layout.partial:
+        if self.pending or not (terms.sharding._partial and terms.layout.partial):
             return None
-        result = self.result(number)
-        return plan(*terms, result.sharding, max_scratch=scratch_beside(result)).steps[0]
+        if number not in self._reductions:
+            self._reductions[number] = travelling_step(terms, self.result(number))
+        return self._reductions[number]
 
     def elements(self, rank: int) -> dict[Label, range]:
         """A rank's share of each label."""
-        return {
-            label: assembled(self.mesh, [split], checked_dtype(bool)).layout.box(rank)[0]
-            for label, split in self.splits.items()
-        }
+        return {label: split.share(self.mesh, rank) for label, split in self.splits.items()}
 
     @property
     def fetches(self) -> list[Move | Reduce]:
@@ -118,18 +119,35 @@ class Partition:
             *map(self.wanted, range(len(self.operands))),
             *map(self.terms, range(len(self.rule.results))),
         ]
-        touched = sum(spec._block_bytes for spec in blocks)
-        work = prod(split.longest for split in self.splits.values())
-        moving = cost_of(self.steps, Network()).seconds
+        touched = sum([spec._block_bytes for spec in blocks])
+        work = prod([split.longest for split in self.splits.values()])
+        moving = seconds_of(self.steps, _NETWORK)
         return moving + touched * SECONDS_PER_BYTE + work * _SECONDS_PER_ELEMENT
 
-    def _result(self, number: int, of_labels: Mapping[Label, Split], **options: Any) -> ArraySpec:
+    def _step(self, number: int) -> Move | Reduce | None:
+        source, dims = self.operands[number], self.rule.operands[number]
+        if not isinstance(source, ArraySpec):
+            return None
+        target = self.wanted(number)
+        if Window not in map(type, dims):
+            return travelling_step(source, target)
+        windows = tuple(
+            tuple(_read(dim, range(*ends), length) for ends in pairwise(offsets))
+            for dim, offsets, length in zip(dims, target.layout.offsets, source.shape)
+        )
+        step = window_step(source.layout, target.layout, windows, source.dtype)
+        return step if step.scratch_bytes else None
+
+    def _result(
+        self, number: int, of_labels: Mapping[Label, Split], partial: Sequence[str] = ()
+    ) -> ArraySpec:
         splits = []
         for dim in self.rule.results[number]:
             split = Split.whole(1) if dim is None else of_labels[label_of(dim)]
             derived = isinstance(dim, Derived) and Split(split.axes, dim.offsets(split.offsets))
             splits.append(derived or split)
-        return assembled(self.mesh, splits, checked_dtype(self.rule.dtypes[number]), **options)
+        dtype = checked_dtype(self.rule.dtypes[number])
+        return assembled(self.mesh, splits, dtype, partial, self.rule.reduction or "sum")
 
 
 def partition(

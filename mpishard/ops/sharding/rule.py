@@ -72,7 +72,7 @@ class Rule:
 
 
 def label_of(dim: Label | Window | Derived | None) -> Label | None:
-    return dim.label if isinstance(dim, Window | Derived) else dim
+    return dim.label if isinstance(dim, (Window, Derived)) else dim
 
 
 def broadcast_dims(ndim: int, total: int) -> range:
