@@ -21,7 +21,10 @@ def checked_rule(rule: Any) -> Rule:
                 "a tile size, or offsets such as [0, 3, 10]."
             )
         return rule
-    if not isinstance(rule, Iterable):
+    if type(rule) is tuple and {*map(type, rule)} == {int} and len(rule) > 1:
+        if rule[0] == 0 and sorted(rule) == [*rule]:  # As slices make them, by the thousand.
+            return rule
+    elif not isinstance(rule, Iterable):
         return whole_number(rule, "a tile size in cuts=")
     offsets = whole_numbers(rule, "the offsets in cuts=")
     if len(offsets) < 2 or offsets[0] != 0 or any(a > b for a, b in pairwise(offsets)):

@@ -224,7 +224,12 @@ class Sharding:
     @lazy
     def _spelling(self) -> str:
         """A key that is quick to hash, and tells apart equal shardings that fit other arrays."""
-        return repr((self._key, self._mesh._lists_ranks, self._least_ndim))
+        return f"{self._text} {self._mesh._lists_ranks} {self._least_ndim}"
+
+    @lazy
+    def _text(self) -> str:
+        """Equal for equal shardings, in every process."""
+        return f"{_uncut_text(*self._key[:3], *self._key[4:])} {self._cuts}"
 
     def _layout(self, shape: Shape) -> Layout:
         if len(shape) < self._least_ndim:
@@ -249,11 +254,10 @@ class Sharding:
         return sharding
 
     def _recut(self, cuts: dict[int, Rule]) -> Sharding:
-        """`cuts` are as `checked_cuts` gives them, and for dimensions that have entries."""
+        """Of a new sharding. `cuts` are as `checked_cuts` gives them, for split dimensions."""
         sharding, (mesh, axes, halo, _, partial, reduction) = self._on(self._mesh), self._key
         sharding._key = key = (mesh, axes, halo, tuple(cuts.items()), partial, reduction)
         sharding._cuts, sharding._hash = cuts, hash(key)
-        sharding.__dict__.pop("_spelling", None)
         return sharding
 
     def _replace(self, **changes: Any) -> Sharding:
@@ -350,6 +354,11 @@ def _numbered(mesh_key: Any, names: Any, halo: Any, partial: Any, ndim: int) -> 
         halo = ((halo, halo),) * ndim
     halo += ((0, 0),) * (ndim - len(halo))
     return mesh, axes, [[mesh.shape[a] for a in entry] for entry in axes], halo, numbers(partial)
+
+
+@lru_cache(maxsize=256)
+def _uncut_text(*key: Any) -> str:
+    return ascii(key)
 
 
 def _trimmed(entries: tuple[T, ...], default: T) -> tuple[T, ...]:

@@ -35,6 +35,8 @@ class ArraySpec(NamedTuple):
 def checked_dtype(dtype: DTypeLike | None) -> np.dtype[Any]:
     """The dtype, if its values can travel as bytes."""
     found = np.dtype(dtype)
+    if found.isbuiltin == 1 and found.kind in "biufc":
+        return found
     if found.hasobject:
         raise ShardingError(
             f"arrays of dtype {found} cannot be sharded: their elements are pointers to objects in "

@@ -54,11 +54,7 @@ def axis_sizes(mesh: Mesh, axes: Sequence[str]) -> list[int]:
 
 
 def splits_of(spec: ArraySpec) -> list[Split]:
-    axes, cuts = spec.sharding._axes + ((),) * len(spec.shape), spec.sharding._cuts
-    return [
-        Split(axes[dim], offsets, cuts.get(dim, "balanced"))
-        for dim, offsets in enumerate(spec.layout.offsets)
-    ]
+    return list(_splits(spec.sharding._key, spec.layout.offsets))
 
 
 def assembled(
@@ -91,6 +87,12 @@ def everybody(mesh: Mesh) -> Mesh:
 
 
 @lru_cache(maxsize=256)
+def _splits(key: tuple[Any, ...], offsets: tuple[tuple[int, ...], ...]) -> list[Split]:
+    axes, cuts = key[1] + ((),) * len(offsets), dict(key[3])
+    return [Split(axes[dim], each, cuts.get(dim, "balanced")) for dim, each in enumerate(offsets)]
+
+
+@lru_cache(maxsize=256)
 def _assembled(
     mesh_key: Any, splits: tuple[Split, ...], partial: tuple[str, ...], reduction: str
 ) -> tuple[Shape, Sharding]:
@@ -120,7 +122,10 @@ def _blocks(mesh_key: Any, axes: tuple[str, ...]) -> dict[int, tuple[int, ...]]:
 
 @lru_cache(maxsize=256)
 def _spelling(split: Split, sizes: tuple[int, ...]) -> Rule:
-    for rule in dict.fromkeys((split.rule, "balanced")):
+    named = split.rule != "balanced" and (
+        type(split.rule) is not tuple or split.rule == split.offsets
+    )
+    for rule in (split.rule, "balanced") if named else ("balanced",):
         try:
             if offsets_by(rule, split.offsets[-1], sizes, 0) == split.offsets:
                 return checked_rule(rule)

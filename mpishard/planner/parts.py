@@ -28,7 +28,10 @@ class Message(NamedTuple):
 
     @property
     def elements(self) -> int:
-        return sum(size_of(piece.source) for piece in self.pieces)
+        elements = 0
+        for piece in self.pieces:
+            elements += size_of(piece.source)
+        return elements
 
     def reversed(self) -> Message:
         return Message(self.peer, self.turn, tuple(piece.reversed() for piece in self.pieces))

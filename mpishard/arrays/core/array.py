@@ -48,12 +48,14 @@ class ShardedArray(NumPyProtocols):
         """The value, for reading its elements."""
         if self._alias is not None:
             memory = self._value.memory = self._alias.memory
-            memory.check_current()
+            if (counter := memory.counter).watched or memory.seen != counter.writes:
+                memory.check_current()
         return self._value
 
     def _writable(self) -> ArrayValue:
         """The value, for writing its elements. Once that is done, call `_record_write`."""
-        check_complete(self._value.spec)
+        if self._value.spec.sharding._partial:
+            check_complete(self._value.spec)
         if self._alias is not None and not self._alias.writeable:
             raise ValueError(
                 "assignment destination is read-only: it is a broadcast, a diagonal, a window or a "
@@ -85,7 +87,7 @@ class ShardedArray(NumPyProtocols):
     @property
     def ndim(self) -> int:
         """The number of dimensions."""
-        return len(self.shape)
+        return len(self._value.spec.shape)
 
     @property
     def size(self) -> int:

@@ -34,7 +34,7 @@ def operand(value: Any) -> Any:
     """What a primitive takes: the value of a complete sharded array, a plain array, or a number."""
     if type(value) is ShardedArray and not value._value.spec.sharding._partial:
         return value._base
-    if type(value) in WEAK_TYPES:
+    if type(value) in WEAK_TYPES or type(value) is np.ndarray:
         return value
     if isinstance(value, RunTimeNumber):
         return value.as_operand()
@@ -48,20 +48,20 @@ def arraylike(value: Any) -> Any:
     """A sharded or a plain array, so something with a shape and a dtype."""
     if isinstance(value, ShardedArray):
         return value
-    if isinstance(value, list | tuple) and holds_sharded(value):
+    if isinstance(value, (list, tuple)) and holds_sharded(value):
         return np.stack([arraylike(each) for each in value])
     return as_array(value)
 
 
 def holds_sharded(value: Any) -> bool:
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return any(map(holds_sharded, value))
     return isinstance(value, ShardedArray)
 
 
 def complete(x: ShardedArray) -> ShardedArray:
     """The array; or if it is partial, its value in a temporary that cannot be written."""
-    if not x.sharding.partial:
+    if not x._value.spec.sharding._partial:
         return x
     value = x.reshard(x.sharding._replace(partial=(), halo=0))
     value._alias = value._aliased()._replace(writeable=False)
@@ -71,6 +71,8 @@ def complete(x: ShardedArray) -> ShardedArray:
 def lifted(*values: Any) -> list[ShardedArray]:
     """All as complete sharded arrays. A plain one counts as replicated, and is not copied."""
     arrays = list(map(arraylike, values))
+    if all(isinstance(each, ShardedArray) for each in arrays):
+        return list(map(complete, arrays))
     meshes = (each.mesh for each in arrays if isinstance(each, ShardedArray))
     everywhere = Sharding(everybody(next(meshes, None) or current().default_mesh))
     return [

@@ -17,10 +17,13 @@ from mpishard.arrays.core.calling import (
     sharded,
 )
 from mpishard.arrays.core.views import inverse, transposed, with_ndim
-from mpishard.ops.core import RunTimeNumber, bind
+from mpishard.ops.core import WEAK_TYPES, RunTimeNumber, bind
 from mpishard.ops.core.stack import require_values
 from mpishard.ops.loops import scalar
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
+
+_NUMBERS = WEAK_TYPES | {np.dtype(code).type for code in "?bBhHiIlLefdFD"}
+_UNSAFE = (("casting", "unsafe"),)
 
 
 def elementwise(function: Callable[..., Any], /, *operands: Any, **options: Any) -> Any:
@@ -46,10 +49,15 @@ def update(
         with writing_to(out, *operands, where) as target:
             update(target, function, *operands, where=where, **options)
         return
-    masks = () if where is True else (where,)
-    values = [operand(each) for each in (*operands, *masks)]
-    parameters = {"function": function, "options": tuple(options.items()), "masked": bool(masks)}
-    bind(update_p, out._writable(), *values, **parameters)
+    masked = where is not True
+    _update(out, function, (*operands, where) if masked else operands, (*options.items(),), masked)
+
+
+def _update(
+    out: ShardedArray, function: Any, operands: Sequence[Any], options: Any, masked: bool
+) -> None:
+    values = [*map(operand, operands)]
+    bind(update_p, out._writable(), *values, function=function, options=options, masked=masked)
     out._record_write()
 
 
@@ -76,15 +84,19 @@ def writing_to(a: Any, *others: Any) -> Iterator[ShardedArray]:
 
 def assign(out: Any, value: Any, where: Any = True) -> None:
     """`out[...] = value`, which casts as that does, and drops leading dimensions of length 1."""
-    if isinstance(value, RunTimeNumber):
-        value = value.stored_as(out.dtype)
-    elif not isinstance(value, list | tuple) and hasattr(value, "shape") and value.shape:
-        value = arraylike(value)
-    elif not isinstance(value, ShardedArray):
+    if type(value) in _NUMBERS:
         value = converted(value, out.dtype)
+    elif isinstance(value, RunTimeNumber):
+        value = value.stored_as(out.dtype)
+    elif not isinstance(value, ShardedArray):
+        is_array = not isinstance(value, list | tuple) and getattr(value, "shape", None)
+        value = arraylike(value) if is_array else converted(value, out.dtype)
     while value.ndim > out.ndim and value.shape[0] == 1:
         value = value[0, ...]
-    update(out, np.copyto, value, where=where, casting="unsafe")
+    if where is True and isinstance(out, ShardedArray):
+        _update(out, np.copyto, (value,), _UNSAFE, False)
+    else:
+        update(out, np.copyto, value, where=where, casting="unsafe")
 
 
 def cast(x: ShardedArray, dtype: Any) -> ShardedArray:
@@ -94,13 +106,16 @@ def cast(x: ShardedArray, dtype: Any) -> ShardedArray:
 
 def converted(value: Any, dtype: np.dtype[Any]) -> Any:
     """A number or a list as it would be stored. Sharded arrays in a list stay sharded."""
-    if isinstance(value, RunTimeNumber):
-        return value.as_array(dtype)
-    if hasattr(value, "__cuda_array_interface__") or holds_sharded(value):
-        return arraylike(value)
-    if isinstance(value, list | tuple):
-        return np.array(value, dtype)
-    element = np.empty(np.shape(value), dtype)
+    shape: tuple[int, ...] = ()
+    if type(value) not in _NUMBERS:
+        if isinstance(value, RunTimeNumber):
+            return value.as_array(dtype)
+        if hasattr(value, "__cuda_array_interface__") or holds_sharded(value):
+            return arraylike(value)
+        if isinstance(value, list | tuple):
+            return np.array(value, dtype)
+        shape = np.shape(value)
+    element = np.empty(shape, dtype)
     element[...] = value
     return element
 

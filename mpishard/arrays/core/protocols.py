@@ -33,7 +33,20 @@ def _forward(ufunc: np.ufunc) -> _Method:
                 return kind(bind(elementwise_p, self._value, other._value, function=ufunc))
             if kind in WEAK_TYPES:
                 return type(self)(bind(elementwise_p, self._value, other, function=ufunc))
+        if self._has_value and (values := _ready_values((self, other), type(self))):
+            return type(self)(bind(elementwise_p, *values, function=ufunc))
         return NotImplemented if defers_to(other) else ufunc(self, other)
+
+    return method
+
+
+def _reflected(ufunc: np.ufunc) -> _Method:
+    is_simple = ufunc.nout == 1 and not ufunc.signature
+
+    def method(self: Any, other: Any) -> Any:
+        if is_simple and self._has_value and (values := _ready_values((other, self), type(self))):
+            return type(self)(bind(elementwise_p, *values, function=ufunc))
+        return NotImplemented if defers_to(other) else ufunc(other, self)
 
     return method
 
@@ -44,16 +57,13 @@ def _operators(function: Any, forward: _Method | None = None) -> tuple[_Method, 
     def in_place(self: Any, other: Any) -> Any:
         return function(self, other) if self._is_scalar else function(self, other, out=(self,))
 
-    return (
-        forward or _forward(function),
-        lambda self, other: NotImplemented if defers_to(other) else function(other, self),
-        in_place,
-    )
+    return forward or _forward(function), _reflected(function), in_place
 
 
 def _dispatched(function: Any) -> _Method:
     def method(*arguments: Any, **keywords: Any) -> Any:
-        return _as_eager(dispatch(function, arguments, keywords), function, arguments, keywords)
+        found = dispatch(function, arguments, keywords)
+        return _as_eager(found, function, arguments, keywords) if on_top.get() else found
 
     return method
 

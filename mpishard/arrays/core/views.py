@@ -14,6 +14,7 @@ from mpishard.ops.core import Primitive, bind
 from mpishard.ops.shape.views import slice_p, transpose_p
 
 A = TypeVar("A", ShardedArray, Array)
+_new_tuple = tuple.__new__
 
 
 def view(
@@ -33,12 +34,20 @@ def view(
 
 
 def sliced(x: ShardedArray, index: BasicIndex) -> ShardedArray:
-    old, strides = iter(x._aliased().strides), []
+    """`view`, spelled out since a walk over an array does little else."""
+    memory, old, writeable = x._alias or x._aliased()
+    strides, dim = [], 0
     for entry in index:
-        stride = 0 if entry is None else next(old)
+        if entry is None:
+            strides.append(0)
+            continue
         if not isinstance(entry, int):
-            strides.append(stride * entry.step if entry else stride)
-    return view(slice_p, x, strides, index=index)
+            strides.append(old[dim] * entry.step if entry else old[dim])
+        dim += 1
+    if x._value.spec.sharding._partial:
+        return view(slice_p, x, strides, index=index)
+    alias = _new_tuple(Alias, (memory, tuple(strides), writeable))
+    return ShardedArray(bind(slice_p, x._base, index=index), alias)
 
 
 def along(x: ShardedArray, axis: int, entry: int | slice) -> ShardedArray:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Sequence
+from types import EllipsisType, NoneType
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from mpishard.layout.slicing import BasicIndex
 from mpishard.ops.indexing.lookup import broadcast_indices, out_of_bounds
 
 _ALL = slice(None)
+_BASIC = frozenset({int, slice, NoneType, EllipsisType, np.intp})
 
 
 def is_basic(entry: Any) -> bool:
@@ -24,11 +26,16 @@ def is_basic(entry: Any) -> bool:
     return isinstance(entry, int | np.integer) and not isinstance(entry, bool)
 
 
+def are_basic(entries: Sequence[Any]) -> bool:
+    return _BASIC.issuperset(map(type, entries)) or all(map(is_basic, entries))
+
+
 def basic_index(entries: Sequence[Any], shape: Shape) -> BasicIndex:
     """Integers, slices, None and an ellipsis, with every dimension spelled out."""
-    if len(entries) == len(shape):  # The usual way to write a stencil.
+    if (given := len(entries)) <= len(shape):  # The usual way, without None or an ellipsis.
         try:
-            return tuple([range(length)[entry] for length, entry in zip(shape, entries)])
+            whole = tuple(map(range, shape))
+            return (*map(operator.getitem, whole, entries), *whole[given:])
         except (IndexError, TypeError):
             pass
     used = sum(entry is not None and entry is not ... for entry in entries)

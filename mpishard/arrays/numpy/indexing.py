@@ -15,9 +15,9 @@ from mpishard.arrays.core.views import sliced, view
 from mpishard.arrays.indexing.masking import Masked
 from mpishard.arrays.indexing.selection import Points, stored
 from mpishard.arrays.indexing.subscripts import (
+    are_basic,
     as_points,
     basic_index,
-    is_basic,
     normalized,
     selected,
 )
@@ -28,15 +28,15 @@ from mpishard.ops.indexing.fields import field_p, fields_of
 @implements(operator.getitem)
 def getitem(x: ShardedArray, index: Any) -> Any:
     entries = index if isinstance(index, tuple) else (index,)
-    if all(map(is_basic, entries)):
+    if are_basic(entries):
         found = sliced(x, basic_index(entries, x.shape))
-    elif _names_fields(x, index):
+        return found if found._value.spec.shape or ... in entries else scalar_if_0d(found)
+    if _names_fields(x, index):
         return _field(x, index)
-    elif all(map(is_basic, entries := tuple(map(normalized, entries)))):
+    if are_basic(entries := tuple(map(normalized, entries))):
         return getitem(x, entries)
-    else:
-        selection = selected(x, entries)
-        found = selection.probe() if isinstance(selection, Points) else selection.read()
+    selection = selected(x, entries)
+    found = selection.probe() if isinstance(selection, Points) else selection.read()
     return found if found.ndim or any(entry is ... for entry in entries) else scalar_if_0d(found)
 
 
@@ -46,11 +46,11 @@ def setitem(x: ShardedArray, index: Any, value: Any) -> None:
     if type(index) is int and isinstance(value, ShardedArray):
         _refuse_shuffle(x, value)
     entries = index if isinstance(index, tuple) else (index,)
-    if all(map(is_basic, entries)):
+    if are_basic(entries):
         assign(sliced(x, basic_index(entries, x.shape)), value)
     elif _names_fields(x, index):
         assign(_field(x, index), value)
-    elif all(map(is_basic, entries := tuple(map(normalized, entries)))):
+    elif are_basic(entries := tuple(map(normalized, entries))):
         setitem(x, entries, value)
     else:
         selection, (first, *others) = selected(x, entries), entries
@@ -71,7 +71,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, /, *values: Any) -> None:
         )
     entries = [*map(normalized, indices if isinstance(indices, tuple) else (indices,))]
     with writing_to(a, *entries, *values) as target:
-        if all(map(is_basic, entries)):
+        if are_basic(entries):
             target = sliced(target, basic_index(entries, target.shape))[None]
             entries = [np.array(0)]
         as_points(selected(target, entries)).combine(ufunc, *values)

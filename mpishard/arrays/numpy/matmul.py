@@ -1,13 +1,13 @@
 """matmul, and the other ufuncs that sum products along core dimensions."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from mpishard.arrays.core.arguments import one_element, stretched_for, unless_none
+from mpishard.arrays.core.arguments import stretched_for, unless_none
 from mpishard.arrays.core.calling import lifted
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import delivered, in_memory_order
@@ -15,6 +15,7 @@ from mpishard.arrays.core.views import sliced
 from mpishard.arrays.linalg.contraction import Term, conjugated, contract
 from mpishard.ops.linalg.contraction import Labels
 
+_Kind = tuple[int, np.dtype[Any]]
 _CORES = {
     "matmul": ("ik", "kj"),
     "vecdot": ("k", "k"),
@@ -38,12 +39,11 @@ def core_product(
 ) -> Any:
     """`options` are dtype, signature, axes, axis and keepdims, which NumPy itself checks."""
     a, b, *_ = lifted(x1, x2, *unless_none(*out))
-    sample = ufunc(one_element(a), one_element(b), casting=casting, **options)
-    cores = [core if x.ndim > 1 else "k" for x, core in zip((a, b), _CORES[ufunc.__name__])]
-    cores.append("".join(cores).replace("k", ""))
-    axes = options.get("axes") or [options.get("axis")] * 2
-    axes = [*axes, None][:3]
-    left, right = map(_labels, (a.ndim, b.ndim), cores, axes)
+    kinds = (a.ndim, a.dtype), (b.ndim, b.dtype)
+    plain = not options and type(casting) is str
+    sample, cores, axes, left, right = (_plain_form if plain else _form)(
+        ufunc, *kinds, casting, **options
+    )
     if (found := b.shape[right.index("k")]) != (wanted := a.shape[left.index("k")]):
         raise ValueError(
             f"{ufunc.__name__}: the shapes {a.shape} and {b.shape} do not fit: the dimension that "
@@ -61,6 +61,19 @@ def core_product(
         core = [dim for dim, label in enumerate(labels) if isinstance(label, str)]
         result = stretched_for(out[0], result, core)
     return delivered(in_memory_order(result, order), out[0], casting)
+
+
+def _form(ufunc: np.ufunc, a: _Kind, b: _Kind, casting: str, **options: Any) -> tuple[Any, ...]:
+    """A tiny result, the core's letters and axes in all three arrays, and the operands' labels."""
+    sample = ufunc(*(np.ones((1,) * n, dtype) for n, dtype in (a, b)), casting=casting, **options)
+    cores = [core if n > 1 else "k" for (n, _), core in zip((a, b), _CORES[ufunc.__name__])]
+    cores.append("".join(cores).replace("k", ""))
+    axes = options.get("axes") or [options.get("axis")] * 2
+    axes = [*axes, None][:3]
+    return sample, cores, axes, *map(_labels, (a[0], b[0]), cores, axes)
+
+
+_plain_form = lru_cache(maxsize=256)(_form)
 
 
 def _labels(ndim: int, core: str, axes: int | Sequence[int] | None) -> Labels:

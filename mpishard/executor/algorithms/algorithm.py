@@ -1,7 +1,6 @@
 """What the algorithms of a step have in common."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from mpishard.executor.algorithms.rounds import Round
 from mpishard.executor.algorithms.stage import Stage, StagedRound
@@ -10,6 +9,7 @@ from mpishard.executor.memory.buffers import Array, Buffers, Elements, Pairs
 from mpishard.executor.memory.temporaries import in_small_pieces, small_ufunc_buffers
 from mpishard.executor.transport.interface import Bytes, tag_for
 from mpishard.layout.box import Index, index_of
+from mpishard.layout.lazy import lazy
 from mpishard.planner.parts import Part, Piece
 from mpishard.planner.steps import Step
 
@@ -57,7 +57,7 @@ class Algorithm:
         if stage.echoes and not self.adds:
             self.copy(stage.echoes)
 
-    @cached_property
+    @lazy
     def kept_rounds(self) -> list[Round] | None:
         """The rounds if they are few. Many are made as they are run, in constant memory."""
         kept: list[Round] = []

@@ -37,7 +37,8 @@ def chunk(peer: int, boxes: Sequence[Box], elements: range, itemsize: int, offse
     start, stop, end = elements.start, elements.stop, offset
     for box in boxes:
         size = size_of(box)
-        for part in stretch(box, max(start, 0), min(stop, size)):
+        entire = start <= 0 < size <= stop
+        for part in (box,) if entire else stretch(box, max(start, 0), min(stop, size)):
             copies.append(Copy(index_of(part), shape_of(part), end))
             end += size_of(part) * itemsize
         start, stop = start - size, stop - size

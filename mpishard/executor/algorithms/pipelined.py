@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 
 from mpishard.executor.algorithms import single_copy
 from mpishard.executor.algorithms.algorithm import Algorithm
@@ -14,6 +15,7 @@ from mpishard.planner.parts import Message, Part
 from mpishard.planner.steps import Step
 
 _WIDTH = 32  # All 26 neighbours of a block at once, but never thousands of messages.
+_TURN = attrgetter("turn")
 
 
 class _PointToPoint(Algorithm):
@@ -144,6 +146,6 @@ def _near_and_far(
 ) -> tuple[list[Message], list[Message]]:
     near: list[Message] = []
     far: list[Message] = []
-    for message in sorted(messages, key=lambda message: message.turn):
+    for message in sorted(messages, key=_TURN):
         (near if single_copy.is_candidate(message, itemsize, neighbours) else far).append(message)
     return near, far

@@ -5,7 +5,7 @@ the message. So the first unfinished chunk of the whole job is always posted at 
 however each rank groups its own into rounds, and no rank needs to know of any but its own.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -63,52 +63,52 @@ def rounds(
     sends: Sequence[Message], receives: Sequence[Message], itemsize: int, limits: Limits
 ) -> Iterator[Round]:
     chunk_size, room, width, strips, chunks_first = limits
-    outgoing, incoming = _slots(sends, 0, itemsize, strips), _slots(receives, 1, itemsize, strips)
-    slots = sorted(outgoing.keys() | incoming.keys())
-    ends = [(outgoing.get(slot, _NOBODY), incoming.get(slot, _NOBODY)) for slot in slots]
-    firsts = [
-        range(0, max(len(out.elements), len(into.elements)), chunk_size) for out, into in ends
+    slots: dict[tuple[int, int], list[_End]] = {}
+    for side, messages in enumerate((sends, receives)):
+        for peer, turn, pieces in messages:
+            for strip, boxes in _by_strip([piece[side] for piece in pieces], itemsize, strips):
+                end = _End(peer, boxes, range(sum(map(size_of, boxes))))
+                slots.setdefault((strip, turn), [_NOBODY, _NOBODY])[side] = end
+    ends = [
+        (strip, pair, range(0, max(len(pair[0].elements), len(pair[1].elements)), chunk_size))
+        for (strip, _), pair in sorted(slots.items())
     ]
-    order = ((i, first) for i, each in enumerate(firsts) for first in each)
+    order = ((strip, pair, first) for strip, pair, firsts in ends for first in firsts)
     if chunks_first:
-        longest = max(firsts, key=len, default=range(0))
-        order = ((i, first) for first in longest for i, each in enumerate(firsts) if first in each)
+        longest = max((firsts for _, _, firsts in ends), key=len, default=range(0))
+        order = ((s, pair, first) for first in longest for s, pair, own in ends if first in own)
 
     current, base, used, count, strip = Round([], []), 0, 0, 0, 0
-    for i, first in order:
-        going, coming = (end.elements[first : first + chunk_size] for end in ends[i])
+    for its_strip, (out, into), first in order:
+        span = slice(first, first + chunk_size)
+        going, coming = out.elements[span], into.elements[span]
         if (
             count == width
             or used + (len(going) + len(coming)) * itemsize > room
-            or slots[i][0] != strip
+            or its_strip != strip
         ):
             yield current
-            current, used, count, strip = Round([], []), 0, 0, slots[i][0]
+            current, used, count, strip = Round([], []), 0, 0, its_strip
             base = 0 if strips else room - base
-        for chunks, end, elements in zip(current, ends[i], (going, coming)):
-            if elements:
-                chunks.append(chunk(end.peer, end.boxes, elements, itemsize, base + used))
-                used += len(elements) * itemsize
+        if going:
+            current.sends.append(chunk(out.peer, out.boxes, going, itemsize, base + used))
+            used += len(going) * itemsize
+        if coming:
+            current.receives.append(chunk(into.peer, into.boxes, coming, itemsize, base + used))
+            used += len(coming) * itemsize
         count += 1
     if count:
         yield current
 
 
-def _slots(
-    messages: Sequence[Message], side: int, itemsize: int, strips: bool
-) -> dict[tuple[int, int], _End]:
-    """One `side` of the messages' pieces, by strip and turn."""
-    boxes: dict[tuple[int, int, int], list[Box]] = {}
-    for peer, turn, pieces in messages:
-        for piece in pieces:
-            for strip, box in enumerate(
-                _strips(piece[side], itemsize) if strips else [piece[side]]
-            ):
-                boxes.setdefault((strip, turn, peer), []).append(box)
-    return {
-        (strip, turn): _End(peer, each, range(sum(map(size_of, each))))
-        for (strip, turn, peer), each in boxes.items()
-    }
+def _by_strip(boxes: list[Box], itemsize: int, strips: bool) -> Iterable[tuple[int, list[Box]]]:
+    if not strips:
+        return [(0, boxes)] if boxes else []
+    found: dict[int, list[Box]] = {}
+    for box in boxes:
+        for strip, part in enumerate(_strips(box, itemsize)):
+            found.setdefault(strip, []).append(part)
+    return found.items()
 
 
 def _strips(box: Box, itemsize: int) -> list[Box]:

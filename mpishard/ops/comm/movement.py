@@ -16,7 +16,17 @@ from mpishard.layout.mesh import checked_rank, line, single
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
-from mpishard.ops.core import ArrayValue, Block, Plan, Primitive, Spec, primitive, spec_of
+from mpishard.ops.core import (
+    ArrayValue,
+    Block,
+    Frame,
+    Plan,
+    Primitive,
+    Routine,
+    Spec,
+    primitive,
+    spec_of,
+)
 from mpishard.planner.goal import goal_of
 from mpishard.planner.planning import plan
 from mpishard.planner.printing import array_text
@@ -132,22 +142,41 @@ def _staged_item(bind: Callable[..., Any], x: ArrayValue) -> Any:
     return found
 
 
-@primitive(
-    "item",
-    _everywhere,
-    _to_everywhere,
-    writes=(),
-    aliases=(),
-    alone=True,
-    staged=_staged_item,
-    scope="service",
-)
-def item_p(result: ArraySpec, x: Block) -> Any:
-    """The NumPy scalar in a 0-d array, on every rank."""
-    whole = x.replica().copy() if result == x.spec else to_host(_reshard(result, None, (x,)).padded)
+def _plan_item(x: ArraySpec) -> Plan:
+    def prepare(place: Place) -> Routine:
+        if result == x:
+            return lambda operands: _element(operands[0].replica())
+        # The element goes through two cells that stay, so that one task serves every call.
+        host = place_of(result.sharding.mesh)
+        source, target = np.zeros(Frame.of(x).shape, x.dtype), np.zeros(result.shape, x.dtype)
+        move, _, _ = _algorithms(x, result, None, host)
+        new_task = move and partial(Task, move, host.buffers, source, target, own_scratch=True)
+        task = new_task() if new_task and move.kept_rounds is not None else None
+
+        def run(operands: tuple[Any, ...]) -> Any:
+            source[...] = to_host(operands[0].local)
+            if new_task is None:
+                return _element(source)
+            (task or new_task()).run()
+            return _element(target)
+
+        return run
+
+    result = _everywhere(x)
+    return Plan(result, prepare, partial(_to_everywhere, x))
+
+
+def _element(cell: Array) -> Any:
+    whole = cell.copy()
     if whole.dtype.names:  # NumPy's record is a view. A write to this copy would be lost.
         whole.flags.writeable = False
     return whole[()]
+
+
+item_p = Primitive(
+    "item", _plan_item, writes=(), aliases=(), alone=True, staged=_staged_item, scope="service"
+)
+"""The NumPy scalar in a 0-d array, on every rank."""
 
 
 def scalar_in(operand: Any) -> Any:

@@ -19,6 +19,7 @@ from mpishard.executor.memory.buffers import to_host
 from mpishard.executor.sites import user_site
 from mpishard.executor.transport.interface import Envelope
 from mpishard.layout.sharding import Sharding
+from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core.block import Block
 
 _SAMPLE = 4096
@@ -34,6 +35,14 @@ def fingerprint(value: Any) -> int:
     if kind is Block:
         mark: int = value.fingerprint
         return mark if value.owner is None else hash((mark, value.owner.fingerprint))
+    if kind is int or kind is bool or kind is np.int64 or kind is np.uint64:
+        return 2 * int(value)
+    if kind is tuple or kind is list:
+        return hash(tuple(map(fingerprint, value)))
+    if kind is ArraySpec:
+        return hash((value.shape, _of_text(value.dtype), crc32(value.sharding._text.encode())))
+    if kind is str or value is None:
+        return _of_text(value)
     if kind is np.ndarray and value.dtype in _COMMON and value.ndim > 0 and value.size <= _SAMPLE:
         return _of_bytes(value.tobytes(), value.dtype.char)
     if kind is float or kind is np.float64:
@@ -42,17 +51,18 @@ def fingerprint(value: Any) -> int:
             spread = value * 4097.0
             value = spread - (spread - value)
         return hash(value * np.pi) if value == value else 1  # -1 and -2 would have one hash.
-    if kind is int or kind is bool or kind is np.int64 or kind is np.uint64:
-        return 2 * int(value)
-    if isinstance(value, np.ndarray | np.generic):
+    if kind is range:  # Equal ranges may be spelled differently.
+        length = len(value)
+        return hash((length, length and 2 * value.start, length > 1 and 2 * value.step))
+    if isinstance(value, (np.ndarray, np.generic)):
         return _of_elements(value)
     if kind is Sharding:
-        return _of_text(value._key)
-    if isinstance(value, tuple | list):
+        return crc32(value._text.encode())
+    if isinstance(value, (tuple, list)):
         return hash(tuple(map(fingerprint, value)))
-    if kind is complex or kind is range:
-        return fingerprint((value.real, value.imag)) if kind is complex else _of_text(value)
-    if isinstance(value, str | np.dtype):
+    if kind is complex:
+        return fingerprint((value.real, value.imag))
+    if isinstance(value, (str, np.dtype)):
         return _of_text(value)
     return _of_text(getattr(value, "__name__", kind.__name__))
 

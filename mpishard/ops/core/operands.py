@@ -46,11 +46,12 @@ class Plain(NamedTuple):
 
 
 Spec: TypeAlias = ArraySpec | Plain
+_WEAK_SPECS: dict[type, Plain] = {kind: Plain((), np.dtype(kind), kind) for kind in WEAK_TYPES}
 
 
 def spec_of(operand: Any) -> Spec:
     if type(operand) in WEAK_TYPES:
-        return Plain((), np.dtype(type(operand)), type(operand))
+        return _WEAK_SPECS[type(operand)]
     if operand is None:  # A rank that has no block to give.
         return Plain((0,), np.dtype(bool))
     return getattr(operand, "spec", None) or Plain(operand.shape, operand.dtype)
@@ -74,8 +75,8 @@ def bytes_of(spec: Spec) -> int:
 
 def sharded_among(specs: tuple[Spec, ...]) -> list[ArraySpec]:
     sharded = [spec for spec in specs if isinstance(spec, ArraySpec)]
-    places = (spec.sharding.mesh._place for spec in sharded)
-    if len({getattr(place, "communicator", None) for place in places}) > 1:
+    places = {spec.sharding._mesh._place for spec in sharded}
+    if len(places) > 1 and len({getattr(place, "communicator", None) for place in places}) > 1:
         raise ShardingError(
             "the operands' meshes were made on different communicators, or in different calls to "
             "simulate.\nMake all meshes on one communicator, and pick their ranks with ranks=."

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from mpishard.executor.context import Place
 from mpishard.executor.runner import summarised
+from mpishard.layout.lazy import lazy
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core.operands import Spec
@@ -49,12 +50,17 @@ class Plan:
     find_steps: Callable[[], Sequence[Step]] = tuple
     may_raise: bool = False
     """Whether the routine can fail on the operands' values."""
-    partition: Any = None
-    """How the work is divided, if a sharding rule has decided that."""
+    divided: Any = None
+    """The `partition`; or a function that gives it, if the routine needs none."""
     in_panels: bool = False
     """Whether the partition is worked through bit by bit, for lack of room."""
     routine: Routine | None = None
     """What `prepare` gave, once the plan has been run."""
+
+    @lazy
+    def partition(self) -> Any:
+        """How the work is divided, if a sharding rule has decided that."""
+        return self.divided() if callable(self.divided) else self.divided
 
     @property
     def results(self) -> tuple[Spec, ...]:

@@ -29,6 +29,7 @@ RECORDS: dict[str, Any] = {"Split": Split}
 """The named tuples that parameters may be, by their names in saved programs."""
 
 _OWN_KEYS = frozenset({NoneType, bool, int, str, FunctionType, np.ufunc})
+_EXACT = frozenset({NoneType, int, str, range, np.ufunc})
 _OWN_KINDS = WEAK_TYPES | {NoneType}
 
 
@@ -157,7 +158,7 @@ class Primitive:
         described = [each for each in specs if isinstance(each, ArraySpec) or not self.own_operands]
         # The parameters of a call with effects may differ, as the time in a file's attributes does.
         named = parameters.get("spec") if self.effects else [*parameters.values()]
-        return fingerprint((self.name, described, named))
+        return hash((fingerprint(self.name), fingerprint(named), *map(fingerprint, described)))
 
     def written(self, operands: Sequence[Any], parameters: Parameters) -> list[int]:
         return [n for n in applied(self.writes, parameters) if n < len(operands)]
@@ -229,12 +230,13 @@ def exact(value: Any) -> Any:
     kind = type(value)
     if kind is tuple:
         return value and (kind, *map(exact, value))
+    if kind in _EXACT:
+        return value
     if kind is Sharding:
         return value._spelling, value._mesh._place
-    if kind is int or kind is range or kind is np.ufunc or value is None:
-        return value
     if isinstance(value, ArraySpec):
-        return kind, value.shape, value.dtype, exact(value.sharding)
+        shape, dtype, sharding = value
+        return kind, shape, dtype, sharding._spelling, sharding._mesh._place
     if isinstance(value, tuple):
         return kind, *map(exact, value)
     return kind, repr(value) if isinstance(value, (float, complex, np.generic)) else value

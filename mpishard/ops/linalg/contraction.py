@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import takewhile
 from math import prod
 from string import ascii_letters
@@ -73,6 +73,13 @@ def _kernel(
     context: KernelContext, first: Array, second: Array, *, labels: tuple[Labels, ...]
 ) -> Array:
     xp, out, result = context.xp, context.empty(), labels[2]
+    if xp is np and first.dtype == second.dtype == out.dtype:
+        if (form := _form(labels)) == "outer":
+            np.multiply(first[:, None], second, out=out)
+            return out
+        if form == "matmul" and first.shape[-1] == second.shape[0] > 1:
+            np.matmul(first, second, out=out)
+            return out
     a, b = _Factor(first, labels[0]), _Factor(second, labels[1])
     a, b = a.without_broadcasts(b), b.without_broadcasts(a)
     a, b = a.summed(b.labels + result, out.dtype), b.summed(a.labels + result, out.dtype)
@@ -90,6 +97,16 @@ def _kernel(
         _matmul(xp, a, b, product)
         out[...] = product.arranged(*((label,) for label in result))
     return out
+
+
+@lru_cache(maxsize=256)
+def _form(labels: tuple[Labels, ...]) -> str | None:
+    """The name of NumPy's function that takes vectors or matrices with these labels as they are."""
+    a, b, result = labels
+    if len(a) == len(b) == 1 and a + b == result:
+        return "outer"
+    plain = {len(a), len(b)} <= {1, 2} and a[-1] == b[0] and a[:-1] + b[1:] == result
+    return "matmul" if plain else None
 
 
 def _matmul(xp: Any, a: _Factor, b: _Factor, out: _Factor) -> bool:

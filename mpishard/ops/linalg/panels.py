@@ -36,6 +36,8 @@ def in_bounded_memory(divided: Partition, kernel: Callable[..., Any]) -> Plan:
     The rule has sharded operands, no windows and one result. The kernel may see any part of its
     blocks, and must not depend on where that lies.
     """
+    if sum(map(bytes_of, divided.operands)) + divided.result_bytes(0) <= 2 * _LEAST_PANEL:
+        return blockwise_plan(divided, kernel)
     specs = [spec for spec in divided.operands if isinstance(spec, ArraySpec)]
     block = max((spec._block_bytes for spec in specs if any(spec.layout.axes)), default=0)
     result = divided.result(0)
@@ -61,7 +63,7 @@ def in_bounded_memory(divided: Partition, kernel: Callable[..., Any]) -> Plan:
     width = max(split.longest * block // spanning(label), 1)
     panels = [range(at, min(at + width, split.length)) for at in range(0, split.length, width)]
     work = _Panels(divided, kernel, label, panels)
-    return Plan(divided.result(0), work.routine, work.steps, partition=divided, in_panels=True)
+    return Plan(divided.result(0), work.routine, work.steps, divided=divided, in_panels=True)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Functions of single elements, with broadcasting: into a new array, or into a given one.
 
-Each is a loop of one node. Operands that are in place take a short way past the engine.
+Each is a loop of one node. Operands that come in one piece take a short way past the engine.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,7 +17,8 @@ from mpishard.executor.memory import pool
 from mpishard.executor.memory.buffers import Array
 from mpishard.executor.memory.temporaries import row_by_row
 from mpishard.layout.box import Shape, shape_of
-from mpishard.layout.spec import ArraySpec
+from mpishard.layout.lazy import lazy
+from mpishard.layout.spec import ArraySpec, checked_dtype
 from mpishard.ops.core import (
     ERRSTATE,
     Block,
@@ -37,25 +39,20 @@ from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition, partition
 from mpishard.ops.sharding.rule import Rule, broadcast_dims
 
+_TEXT = frozenset("SUO")
+
 
 def _plan_new(*specs: Spec, function: Callable[..., Any], options: Options = ()) -> Plan:
     """The result lies as the first split operand of full shape does, halo included."""
     found = function(*map(no_elements, specs), **dict(options))
-    shape = np.broadcast_shapes(*(spec.shape for spec in specs))
+    shape = _broadcast(specs)
     dtypes = [each.dtype for each in (found if isinstance(found, tuple) else [found])]
-    sharded = {n: spec for n, spec in enumerate(specs) if isinstance(spec, ArraySpec)}
-    split = [n for n, spec in sharded.items() if any(spec.sharding.axes)]
-    lead = next((n for n in split or sharded if sharded[n].shape == shape), None)
-    if lead is not None and not split:  # Among views of single rows, any; else a replicated one.
-        full = (n for n in sharded if sharded[n].shape == shape)
-        lead = max(full, key=lambda n: sharded[n].sharding.mesh.size)
-    divided = partition("elementwise", _rule(function, specs, shape, dtypes), specs, lead)
-    results = [divided.result(number) for number in range(len(dtypes))]
-    if lead is not None:
-        sharding = sharded[lead].sharding
-        sharding = sharding._replace(partial=()) if sharding.partial else sharding
-        results = [spec._replace(sharding=sharding) for spec in results]
-    return _plan(divided, tuple(results), function, options)
+    work = _Work(specs, _lead(specs, shape), shape, dtypes, function, options)
+    if work.lead is None:
+        return work.plan(tuple(map(work.divided.result, range(len(dtypes)))))
+    sharding: Any = specs[work.lead].sharding  # type: ignore[union-attr]
+    sharding = sharding._replace(partial=()) if sharding.partial else sharding
+    return work.plan(tuple([ArraySpec(shape, checked_dtype(each), sharding) for each in dtypes]))
 
 
 def _plan_update(
@@ -66,30 +63,74 @@ def _plan_update(
     masked: bool = False,
 ) -> Plan:
     check_complete(out)
-    _call(np, function, options, masked, list(map(no_elements, specs)), [no_elements(out)])
-    if np.broadcast_shapes(out.shape, *(spec.shape for spec in specs)) != out.shape:
+    _caller(np, function, options, masked)(list(map(no_elements, specs)), [no_elements(out)])
+    if _broadcast(operands := (out, *specs)) != out.shape:
         shapes = " and ".join(str(spec.shape) for spec in specs)
         raise ValueError(f"could not broadcast input of shape {shapes} into shape {out.shape}")
-    operands = (out, *specs)
-    rule = _rule(function, operands, out.shape, [out.dtype])
-    divided = partition("update", rule, operands, lead=0)
-    return _plan(divided, (), function, options, masked)
+    return _Work(operands, 0, out.shape, [out.dtype], function, options, masked).plan(())
 
 
-def _plan(
-    divided: Partition,
-    results: tuple[ArraySpec, ...],
-    function: Any,
-    options: Options,
-    masked: bool = False,
-) -> Plan:
-    return Plan(
-        results[0] if len(results) == 1 else results or None,
-        lambda _: _Routine(divided, results, function, options, masked).fastest(),
-        lambda: divided.steps,
-        divided.rule.may_raise,
-        divided,
-    )
+def _broadcast(specs: tuple[Spec, ...]) -> Shape:
+    shapes = {spec.shape for spec in specs if spec.shape}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*(x.shape for x in specs))
+
+
+def _lead(specs: tuple[Spec, ...], shape: Shape) -> int | None:
+    sharded = {n: spec for n, spec in enumerate(specs) if isinstance(spec, ArraySpec)}
+    if split := [n for n, spec in sharded.items() if any(spec.sharding._axes)]:
+        return next((n for n in split if sharded[n].shape == shape), None)
+    full = [n for n in sharded if sharded[n].shape == shape]
+    # Among views of single rows, any; else a replicated one.
+    return max(full, key=lambda n: sharded[n].sharding.mesh.size, default=None)
+
+
+@dataclass
+class _Work:
+    """The operands of a call, and what is done with their elements."""
+
+    specs: tuple[Spec, ...]
+    lead: int | None
+    shape: Shape
+    dtypes: list[Any]
+    function: Any
+    options: Options
+    masked: bool = False
+
+    def __post_init__(self) -> None:
+        self.may_raise = _may_raise(self.function, self.specs, self.dtypes[0].kind)
+        self.is_aligned = self.lead is not None and _lie_alike(self.specs, self.specs[self.lead])
+        """Whether nothing has to move or be cut, whatever the shape. Then it needs no partition."""
+
+    def plan(self, results: tuple[ArraySpec, ...]) -> Plan:
+        divided = None if self.is_aligned else self.divided  # Its checks belong to the plan.
+        return Plan(
+            results[0] if len(results) == 1 else results or None,
+            lambda _: _Routine(self, results).fastest(),
+            lambda: divided.steps if divided else (),
+            self.may_raise,
+            lambda: self.divided,
+        )
+
+    @lazy
+    def divided(self) -> Partition:
+        ndim = len(self.shape)
+        operands = [broadcast_dims(len(spec.shape), ndim) for spec in self.specs]
+        results = [range(ndim)] * len(self.dtypes)
+        rule = Rule(operands, results, self.dtypes, may_raise=self.may_raise)
+        return partition("elementwise", rule, self.specs, self.lead)
+
+
+def _lie_alike(specs: tuple[Spec, ...], lead: Any) -> bool:
+    """Whether each is a complete array that lies as `lead` does, or on the host a plain number."""
+    shape, _, sharding = lead
+    place = sharding._mesh._place
+    for spec in specs:
+        if not isinstance(spec, ArraySpec):
+            if spec.shape or getattr(place, "device", None) != "cpu":
+                return False
+        elif (spec.shape, spec.sharding, spec.sharding._mesh._place) != (shape, sharding, place):
+            return False
+    return not sharding._partial
 
 
 def _unknown(
@@ -110,93 +151,91 @@ With `masked`, it writes only where the last operand is true.
 """
 
 
-def _rule(function: Any, specs: tuple[Spec, ...], shape: Shape, dtypes: list[Any]) -> Rule:
-    kinds, kind = {spec.dtype.kind for spec in specs}, dtypes[0].kind
-    operands = {spec.dtype.kind for spec in specs[-2:]}  # out= may have floats.
-    negative_power = function is np.power and (kind == "i" or operands <= set("biu"))
-    parses_text = not kinds.isdisjoint("SUO")
+def _may_raise(function: Any, specs: tuple[Spec, ...], kind: str) -> bool:
+    kinds = [spec.dtype.kind for spec in specs]
+    # out= may have floats.
+    negative_power = function is np.power and (kind == "i" or set(kinds[-2:]) <= set("biu"))
+    parses_text = not _TEXT.isdisjoint(kinds)
     needs_dates = function in (np.busday_count, np.busday_offset) or ("M" in kinds and kind in "SU")
-    return Rule(
-        [broadcast_dims(len(spec.shape), len(shape)) for spec in specs],
-        [range(len(shape))] * len(dtypes),
-        dtypes,
-        may_raise=negative_power or parses_text or needs_dates,
-    )
+    return negative_power or parses_text or needs_dates
 
 
-def _call(
-    xp: Any, function: Any, options: Options, masked: bool, elements: list[Any], outs: list[Array]
-) -> None:
+def _caller(xp: Any, function: Any, options: Options, masked: bool) -> Callable[..., None]:
+    """A function of a list of operands and a list of outputs."""
     keywords = dict(options)
-    mask = {"where": elements.pop()} if masked else {}
     takes_out = isinstance(function, np.ufunc) and function.__name__ != "_slice"  # Of strings.
-    if function is np.copyto:
-        xp.copyto(*outs, *elements, **keywords, **mask)
-    elif function is cast:
-        xp.copyto(*outs, *elements, casting="unsafe")
-    elif takes_out and (xp is np or not (masked or len(outs) > 1)):
-        # CuPy's take no where=, and through NumPy only one out=.
-        function(*elements, out=tuple(outs), **keywords, **mask)
-    else:
-        found = function(*elements, **keywords)
-        for out, each in zip(outs, found if len(outs) > 1 else [found]):
-            xp.copyto(out, each, **mask)
+
+    def call(elements: list[Any], outs: list[Array]) -> None:
+        mask = {"where": elements.pop()} if masked else {}
+        if function is np.copyto:
+            xp.copyto(*outs, *elements, **keywords, **mask)
+        elif function is cast:
+            xp.copyto(*outs, *elements, casting="unsafe")
+        elif takes_out and (xp is np or not (masked or len(outs) > 1)):
+            # CuPy's take no where=, and through NumPy only one out=.
+            function(*elements, out=tuple(outs), **keywords, **mask)
+        else:
+            found = function(*elements, **keywords)
+            for out, each in zip(outs, found if len(outs) > 1 else [found]):
+                xp.copyto(out, each, **mask)
+
+    return call
 
 
 class _Routine:
-    def __init__(
-        self,
-        divided: Partition,
-        results: tuple[ArraySpec, ...],
-        function: Any,
-        options: Options,
-        masked: bool,
-    ) -> None:
+    def __init__(self, work: _Work, results: tuple[ArraySpec, ...]) -> None:
         """Without results, the first operand is written."""
-        self._divided, self._place = divided, (place := place_of(divided.mesh))
-        self._function, self._options, self._masked = function, options, masked
+        self._work, self._function, self._options = work, work.function, work.options
         self._frames = list(map(Frame.of, results))
-        self._fetches = [
-            Fetch(divided, n, place) for n in range(not results, len(divided.operands))
-        ]
-        call = partial(_call, place.buffers.xp, function, options, masked)
+        space: Any = self._frames[0].spec if results else work.specs[0]
+        self._place = place = place_of(space.sharding._mesh)
+        read = () if work.is_aligned else range(not results, len(work.specs))
+        self._fetches = [Fetch(work.divided, number, place) for number in read]
+        self._call = _caller(place.buffers.xp, work.function, work.options, work.masked)
         # Elements that must be cast go through NumPy's buffer anyway, and faster through a large one.
-        casts = options or len({spec.dtype for spec in divided.operands if spec.shape}) > 1
-        by_rows = isinstance(function, np.ufunc) and place.device == "cpu" and not casts
-        self._call = (
-            row_by_row(call, shape_of(divided.result(0).layout.box(place.rank)))
-            if by_rows
-            else call
-        )
-        self._loop: LoopRoutine | None = None
+        casts = work.options or len({spec.dtype for spec in work.specs if spec.shape}) > 1
+        if isinstance(work.function, np.ufunc) and place.device == "cpu" and not casts:
+            self._call = row_by_row(self._call, shape_of(space.layout.box(place.rank)))
 
     def fastest(self) -> Routine:
         function, fetches = self._function, self._fetches
-        if function is np.copyto and not self._masked and fetches[0].moves:
-            out, value = self._divided.operands
+        if function is np.copyto and not self._work.masked and fetches and fetches[0].moves:
+            out, value = self._work.specs
             # Records arrive as bytes, which would also cover the fields that a view leaves out.
             if out[:2] == value[:2] and out.dtype.names is None:
                 return self._move
-        if self._divided.rule.may_raise or not all(fetch.in_place for fetch in fetches):
-            return self._as_loop
+        if fetches and any(len(fetch.boxes) > 1 for fetch in fetches):
+            return self._one_node().run
+        if self._work.may_raise or not all(fetch.in_place for fetch in fetches):
+            return self._one_call
         if not self._frames:
             return self._in_place
         frame, *others = self._frames
         if others or frame.layout.has_halo or not frame.box:
-            return self._as_loop
+            return self._one_call
         # A large result comes from the pool, unless that would take a copy.
         large = frame.spec._block_bytes >= pool.LEAST_BYTES
         if isinstance(function, np.ufunc):
             return self._into_new if large or self._options else self._small_ufunc()
         return self._into_new if large and function is cast else self._whole
 
-    def _as_loop(self, operands: tuple[Any, ...]) -> Any:
-        self._loop = self._loop or self._one_node()
-        return self._loop.run(operands)
+    def _one_call(self, operands: tuple[Any, ...]) -> Any:
+        """For operands that each come in one piece."""
+        results = [frame.new() for frame in self._frames]
+        if not results:
+            operands[0].before_write()
+        outs = [block.local for block in results or operands[:1]]
+        read = operands[not results :]
+        if self._fetches:
+            elements = [fetch.patches(x)[0] for fetch, x in zip(self._fetches, read)]
+        else:
+            elements = [x.local if type(x) is Block else x for x in read]
+        guarded(self._place, self._work.may_raise, partial(self._call, elements, outs))
+        return results[0] if len(results) == 1 else tuple(results) or None
 
     def _one_node(self) -> LoopRoutine:
-        specs, space, call = self._divided.operands, self._divided.result(0), self._call
-        read, dtypes = range(not self._frames, len(specs)), self._divided.rule.dtypes
+        specs, space, call = self._work.specs, self._work.divided.result(0), self._call
+        read, dtypes = range(not self._frames, len(specs)), self._work.dtypes
         loop = Loop(
             len(space.shape),
             tuple(Input(specs[n].dtype, getattr(specs[n], "weak", None)) for n in read),
@@ -212,11 +251,11 @@ class _Routine:
             lambda shape, inputs, outputs: call(list(inputs), list(outputs)),
             dict(enumerate(self._fetches)),
             direct=True,
-            may_raise=self._divided.rule.may_raise,
+            may_raise=self._work.may_raise,
         )
 
     def _small_ufunc(self) -> Routine:
-        function, wrap, otherwise = self._function, self._frames[0].wrap, self._as_loop
+        function, wrap, otherwise = self._function, self._frames[0].wrap, self._one_call
 
         def run(operands: tuple[Any, ...]) -> Any:
             if ERRSTATE.get(None) is not None:
@@ -237,7 +276,7 @@ class _Routine:
 
     def _into_new(self, operands: tuple[Any, ...]) -> Any:
         if ERRSTATE.get(None) is not None:
-            return self._as_loop(operands)
+            return self._one_call(operands)
         frame = self._frames[0]
         out = frame.allocate()
         self._call([each.local if type(each) is Block else each for each in operands], [out])
@@ -245,10 +284,13 @@ class _Routine:
 
     def _in_place(self, operands: tuple[Any, ...]) -> Any:
         if ERRSTATE.get(None) is not None:
-            return self._as_loop(operands)
+            return self._one_call(operands)
         out = operands[0]
         out.before_write()
-        return self._call([x.local if type(x) is Block else x for x in operands[1:]], [out.local])
+        elements = []
+        for each in operands[1:]:
+            elements.append(each.local if type(each) is Block else each)
+        return self._call(elements, [out.local])
 
     def _move(self, operands: tuple[Any, ...]) -> None:
         out, value = operands

@@ -2,32 +2,59 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Array
-from mpishard.layout.slicing import BasicIndex, local_index, sliced
+from mpishard.layout.box import Box
+from mpishard.layout.slicing import BasicIndex, family_of, local_index, sliced
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core import Frame, Plan, Primitive, Routine
+from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine
+from mpishard.ops.core.fingerprints import Stamped
+from mpishard.ops.core.primitive import Parameters
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Derived, Offsets, Rule
 
 
 def _plan_slice(x: ArraySpec, *, index: BasicIndex) -> Plan:
-    def prepare(place: Place) -> Routine:
-        frame = Frame.of(result)
-        if place.rank not in frame.layout.blocks:
-            return lambda operands: frame.wrap(frame.allocate(), operands[0])
-        own = local_index(index, x.layout.box(place.rank), frame.box)
-        return lambda operands: frame.wrap(operands[0].local[own], operands[0])
-
     result = sliced(x, index)
-    return Plan(result, prepare)
+    return Plan(result, lambda place: _view(x.layout.box(place.rank), Frame.of(result), index))
 
 
-slice_p = Primitive(
+def _view(box: Box, frame: Frame, index: BasicIndex) -> Routine:
+    if frame.place.rank not in frame.layout.blocks:
+        return partial(_nothing, frame)
+    return partial(_part, frame, local_index(index, box, frame.box))
+
+
+def _nothing(frame: Frame, operands: tuple[Block]) -> Block:
+    return frame.wrap(frame.place.buffers.empty(frame.shape, frame.spec.dtype), operands[0])
+
+
+def _part(frame: Frame, own: Any, operands: tuple[Block]) -> Block:
+    return frame.wrap(operands[0].local[own], operands[0])
+
+
+class _Slice(Primitive):
+    """Plans once for a family of slices, since a walk over an array never repeats an index."""
+
+    def _stamped(self, operands: tuple[Any, ...], parameters: Parameters) -> Stamped:
+        x, index = operands[0], parameters["index"]
+        if type(x) is not Block:
+            return super()._stamped(operands, parameters)
+        family = x.frame, family_of(x.layout, index)
+        frame = x.frame.prepared.get(family)
+        if frame is None:
+            x.place.communicator.prepare(family, frame := Frame.of(sliced(x.spec, index)))
+        identity = self.identity((x.spec,), parameters)
+        call = Stamped(_view(x.frame.box, frame, index), identity, x.place, (), False)
+        call.is_simple = True
+        return call
+
+
+slice_p = _Slice(
     "slice", _plan_slice, writes=(), aliases=(0,), view=True, any_strides=True, alone=True
 )
 

@@ -9,8 +9,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 from mpishard.errors import ShardingError
+from mpishard.executor.algorithms.algorithm import Algorithm
 from mpishard.executor.algorithms.choice import algorithm_for
-from mpishard.executor.context import place_of
+from mpishard.executor.context import Place, place_of
 from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.executor.runner import Task
 from mpishard.layout.box import Box
@@ -20,6 +21,8 @@ from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine, Spec, chec
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition, partition
 from mpishard.ops.sharding.rule import Label, Rule
+from mpishard.planner.reduce import Reduce
+from mpishard.planner.steps import Move
 
 
 class KernelContext(NamedTuple):
@@ -126,8 +129,7 @@ class _Routine:
         self._frames = [Frame.of(unscattered.result(n)) for n in numbers]
         """Of the kernel's results."""
         self._reductions = [
-            algorithm_for(step, place.communicator, place.device) if step else None
-            for step in map(divided.reduction, numbers)
+            step and _reducing(step, place) for step in map(divided.reduction, numbers)
         ]
         elements = divided.elements(place.rank)
         sizes = {label: split.length for label, split in divided.splits.items()}
@@ -189,6 +191,16 @@ class _Routine:
                 identity(self._divided.rule.reduction, term.dtype)
             )
         return term
+
+
+def _reducing(step: Move | Reduce, place: Place) -> Algorithm:
+    """Sums over windows of all lengths end in one step, as long as the result has one shape."""
+    communicator = place.communicator
+    algorithm: Algorithm | None = communicator.prepared.get((step, place))
+    if algorithm is None:
+        algorithm = algorithm_for(step, communicator, place.device)
+        communicator.prepare((step, place), algorithm)
+    return algorithm
 
 
 def _leaves_to_others(divided: Partition, elements: Mapping[Label, range]) -> bool:

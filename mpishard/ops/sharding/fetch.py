@@ -26,21 +26,22 @@ class Fetch:
         self._buffers, self._dtype = place.buffers, spec.dtype
         self._sharded = isinstance(spec, ArraySpec)
         self._is_number = not self._sharded and not spec.shape and place.device == "cpu"
-        held = spec.layout.box(rank) if isinstance(spec, ArraySpec) else whole(spec.shape)
-        self._index = index_of(relative(self.box, held))
         self._algorithm = algorithm_for(step, place.communicator, place.device) if step else None
-        self.moves = step is not None
-        self.in_place = self._is_number or (
-            isinstance(spec, ArraySpec)
-            and spec.sharding.mesh._place is place
-            and (held, rank in spec.layout.blocks) == (self.box, self._takes_part)
-            and not self.moves
-        )
-        """Whether the operand's own block is just what is needed."""
+        self.moves, self.in_place = step is not None, self._is_number
+        """`in_place` is whether the operand's own block is just what is needed."""
+        if not (self.moves or self._is_number):
+            if isinstance(spec, ArraySpec):
+                held = (layout := spec.layout).box(rank)
+                same = (held, rank in layout.blocks) == (self.box, self._takes_part)
+                self.in_place = same and spec.sharding._mesh._place is place
+            else:
+                held = whole(spec.shape)
+            self._index = (...,) if held == self.box else index_of(relative(self.box, held))
         self.boxes: list[Box] = [whole(self._shape)]
         """Where the `patches` lie in the box."""
         self._kept = None
-        if isinstance(step, Move) and step.collective is None:
+        large = step and size_of(self.box) * spec.dtype.itemsize >= LEAST_SPARED_BYTES
+        if large and isinstance(step, Move) and step.collective is None:
             keeps, _, receives, _ = step.part(rank)
             kept = sum(size_of(piece.source) for piece in keeps)
             if 2 * kept >= size_of(self.box) and kept * spec.dtype.itemsize >= LEAST_SPARED_BYTES:
@@ -58,7 +59,7 @@ class Fetch:
         """The box as one array: a view of the operand if nothing has to move."""
         if self._algorithm is not None:
             target = self._buffers.empty(self._shape, self._dtype)
-            self.into(operand, target)
+            Task(self._algorithm, self._buffers, self._buffers.adopt(operand.local), target).run()
             return target
         if not (self._sharded or hasattr(operand, "shape")) or self._is_number:
             return operand

@@ -1,12 +1,15 @@
 """Turns a rule into a plan: where each operand must go, and where the results arise. Pure."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from math import prod
+from operator import itemgetter
 from typing import Any
 
-from mpishard.layout.box import Box, overlap
+import numpy as np
+
+from mpishard.layout.box import Box, longest, overlap
 from mpishard.layout.growing import LARGE_RESULT, evened
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.spec import ArraySpec, checked_dtype
@@ -51,14 +54,10 @@ class Partition:
 
     def wanted(self, number: int) -> ArraySpec:
         """How an operand must lie. Along a window, the blocks are the label's."""
-        if number in self._wanted:
-            return self._wanted[number]
-        spec, splits = self.operands[number], []
-        for dim, length in zip(self.rule.operands[number], spec.shape):
-            split = self.splits.get(label_of(dim))
-            follows = split and (split.offsets[-1] == length or isinstance(dim, Window))
-            splits.append(split if split and follows else Split.whole(length))
-        return self._wanted.setdefault(number, assembled(self.mesh, splits, spec.dtype))
+        if number not in self._wanted:
+            dtype = self.operands[number].dtype
+            self._wanted[number] = assembled(self.mesh, self._operand_splits(number), dtype)
+        return self._wanted[number]
 
     def box(self, number: int, rank: int) -> Box:
         """The elements of an operand that a rank's kernel is given."""
@@ -76,27 +75,31 @@ class Partition:
     def terms(self, number: int) -> ArraySpec:
         """A result as the kernels leave it: partial over the axes of the labels that it lacks."""
         if number not in self._terms:
-            kept = set(map(label_of, self.rule.results[number]))
-            partial = [
-                a for label, split in self.splits.items() if label not in kept for a in split.axes
-            ]
-            self._terms[number] = self._result(number, self.splits, partial)
+            splits = self._result_splits(number, self.splits)
+            self._terms[number] = self._assembled(number, splits, self._reduced_axes(number))
         return self._terms[number]
 
     def result(self, number: int) -> ArraySpec:
+        if self.pending:
+            return self.terms(number)
         if number not in self._results:
-            terms = self.terms(number)
-            stays = self.pending or not (terms.sharding._partial or self.scattered)
-            splits = {**self.splits, **self.scattered}
-            self._results[number] = terms if stays else self._result(number, splits)
+            splits = self._result_splits(number, {**self.splits, **self.scattered})
+            self._results[number] = self._assembled(number, splits)
         return self._results[number]
 
+    def result_bytes(self, number: int) -> int:
+        splits = self._result_splits(number, self.splits)
+        return prod([split.offsets[-1] for split in splits]) * self._itemsize(number)
+
     def reduction(self, number: int) -> Move | Reduce | None:
-        terms = self.terms(number)
-        if self.pending or not (terms.sharding._partial and terms.layout.partial):
-            return None
         if number not in self._reductions:
-            self._reductions[number] = travelling_step(terms, self.result(number))
+            reduces = not self.pending and self._reduced_axes(number)
+            terms = self.terms(number) if reduces else None
+            self._reductions[number] = (
+                travelling_step(terms, self.result(number))
+                if terms and terms.layout.partial
+                else None
+            )
         return self._reductions[number]
 
     def elements(self, rank: int) -> dict[Label, range]:
@@ -115,12 +118,13 @@ class Partition:
     @property
     def seconds(self) -> float:
         """A rough time on the slowest rank, good only for comparing partitions."""
-        blocks = [
-            *map(self.wanted, range(len(self.operands))),
-            *map(self.terms, range(len(self.rule.results))),
-        ]
-        touched = sum([spec._block_bytes for spec in blocks])
-        work = prod([split.longest for split in self.splits.values()])
+        touched = 0
+        for number, spec in enumerate(self.operands):
+            touched += _largest_block(self._operand_splits(number)) * spec.dtype.itemsize
+        for number in range(len(self.rule.results)):
+            splits = self._result_splits(number, self.splits)
+            touched += _largest_block(splits) * self._itemsize(number)
+        work = _largest_block(self.splits.values())
         moving = seconds_of(self.steps, _NETWORK)
         return moving + touched * SECONDS_PER_BYTE + work * _SECONDS_PER_ELEMENT
 
@@ -138,16 +142,43 @@ class Partition:
         step = window_step(source.layout, target.layout, windows, source.dtype)
         return step if step.scratch_bytes else None
 
-    def _result(
-        self, number: int, of_labels: Mapping[Label, Split], partial: Sequence[str] = ()
-    ) -> ArraySpec:
+    def _operand_splits(self, number: int) -> list[Split]:
+        splits = []
+        for dim, length in zip(self.rule.operands[number], self.operands[number].shape):
+            split = self.splits.get(dim.label if type(dim) is Window else dim)
+            follows = split and (split.offsets[-1] == length or type(dim) is Window)
+            splits.append(split if split and follows else Split.whole(length))
+        return splits
+
+    def _result_splits(self, number: int, of_labels: Mapping[Label, Split]) -> list[Split]:
         splits = []
         for dim in self.rule.results[number]:
-            split = Split.whole(1) if dim is None else of_labels[label_of(dim)]
-            derived = isinstance(dim, Derived) and Split(split.axes, dim.offsets(split.offsets))
-            splits.append(derived or split)
+            if type(dim) is Derived:
+                axes, offsets, _ = of_labels[dim.label]
+                splits.append(Split(axes, dim.offsets(offsets)))
+            else:
+                splits.append(Split.whole(1) if dim is None else of_labels[dim])
+        return splits
+
+    def _reduced_axes(self, number: int) -> list[str]:
+        kept = set(map(label_of, self.rule.results[number]))
+        return [a for label, split in self.splits.items() if label not in kept for a in split.axes]
+
+    def _itemsize(self, number: int) -> int:
+        return np.dtype(self.rule.dtypes[number]).itemsize
+
+    def _assembled(
+        self, number: int, splits: list[Split], partial: Sequence[str] = ()
+    ) -> ArraySpec:
         dtype = checked_dtype(self.rule.dtypes[number])
         return assembled(self.mesh, splits, dtype, partial, self.rule.reduction or "sum")
+
+
+def _largest_block(splits: Iterable[Split]) -> int:
+    size = 1
+    for axes, offsets, _ in splits:
+        size *= longest(offsets) if axes else offsets[-1]
+    return size
 
 
 def partition(
@@ -158,22 +189,33 @@ def partition(
     unsplit = {label: Split.whole(length) for label, length in _sizes(rule, operands).items()}
     free = _splittable(rule, list(unsplit))
     sharded = {n: spec for n, spec in enumerate(operands) if isinstance(spec, ArraySpec)}
+    sizes = list(map(bytes_of, operands))
     for number, spec in sharded.items():
-        if not any(label_of(d) in free for d, n in zip(rule.operands[number], spec.shape) if n > 1):
+        if sizes[number] > REPLICATION_LIMIT and not any(
+            label_of(dim) in free for dim, n in zip(rule.operands[number], spec.shape) if n > 1
+        ):
             check_replicable(name, spec)
-    offers = {n: _offered(rule.operands[n], spec, unsplit, free) for n, spec in sharded.items()}
     if lead is not None:
-        return Partition(rule, operands, sharded[lead].sharding.mesh, unsplit | offers[lead])
+        offer = _offered(rule.operands[lead], sharded[lead], unsplit, free)
+        return Partition(rule, operands, sharded[lead].sharding.mesh, unsplit | offer)
 
+    offers = {n: _offered(rule.operands[n], spec, unsplit, free) for n, spec in sharded.items()}
     candidates: dict[Any, Partition] = {}
-    for number in sorted(sharded, key=lambda n: (not offers[n], -bytes_of(sharded[n]))):
-        mesh = sharded[number].sharding.mesh
-        peers = [n for n in (number, *sharded) if sharded[n].sharding.mesh == mesh]
-        merged = Partition(rule, operands, mesh, _merged(unsplit, [offers[n] for n in peers]))
-        in_use = {a for n in peers for axes in sharded[n].sharding.axes for a in axes}
-        thin = _unreduced(merged, unsplit, [offers[n] for n in peers])
-        for each in (merged, *thin, *_widened(merged, free, in_use)):
-            candidates.setdefault((each.mesh, *each.splits.values()), each)
+    for number in sorted(sharded, key=lambda n: (not offers[n], -sizes[n])):
+        mesh = sharded[number].sharding._mesh
+        peers = [n for n in (number, *sharded) if sharded[n].sharding._mesh._key == mesh._key]
+        offered = [offers[n] for n in peers]
+        merged = Partition(rule, operands, mesh, _merged(unsplit, offered))
+        in_use = {a for n in peers for axes in sharded[n].sharding._axes for a in axes}
+        results = list(map(merged.result_bytes, range(len(rule.results))))
+        variants = [merged]
+        if rule.reduction and results[0] > sum(sizes):
+            variants += _unreduced(merged, unsplit, offered)
+        variants += _widened(
+            merged, free, in_use, max(results) >= max(LARGE_RESULT, max(sizes) + 1)
+        )
+        for each in variants:
+            candidates.setdefault((each.mesh._key, *each.splits.values()), each)
     first, *others = candidates.values()
     return _best([first, *others]) if others else first
 
@@ -183,9 +225,9 @@ def _best(candidates: list[Partition]) -> Partition:
 
     What is computed from it later would otherwise pay for the few bytes saved here.
     """
-    timed = sorted(((each.seconds, each) for each in candidates), key=lambda pair: pair[0])
+    timed = sorted([(each.seconds, each) for each in candidates], key=itemgetter(0))
     least, fastest = timed[0]
-    if bytes_of(fastest.result(0)) <= sum(map(bytes_of, fastest.operands)):
+    if fastest.result_bytes(0) <= sum(map(bytes_of, fastest.operands)):
         return fastest
     close = (each for seconds, each in timed if seconds <= _AS_FAST * least)
     return max(close, key=lambda each: [split.blocks for split in splits_of(each.result(0))])
@@ -261,19 +303,19 @@ def _axes(divided: Partition) -> set[str]:
 def _unreduced(
     base: Partition, unsplit: Mapping[Label, Split], offers: list[dict[Label, Split]]
 ) -> Iterator[Partition]:
-    """A variant that splits only the result's labels, if that outweighs the operands: they move."""
-    if base.rule.reduction and bytes_of(base.result(0)) > sum(map(bytes_of, base.operands)):
-        kept = set(map(label_of, base.rule.results[0]))
-        offers = [{label: offer[label] for label in offer if label in kept} for offer in offers]
-        variant = replace(base, splits=_merged(unsplit, offers))
-        if _axes(variant) == _axes(base):
-            yield variant
+    """A variant that splits only the result's labels, for one that outweighs the operands."""
+    kept = set(map(label_of, base.rule.results[0]))
+    offers = [{label: offer[label] for label in offer if label in kept} for offer in offers]
+    variant = Partition(base.rule, base.operands, base.mesh, _merged(unsplit, offers))
+    if _axes(variant) == _axes(base):
+        yield variant
 
 
-def _widened(base: Partition, free: list[Label], in_use: set[str]) -> Iterator[Partition]:
-    """Variants that give idle ranks a share: those that held one, or all if the result is large."""
-    largest = max(bytes_of(base.result(n)) for n in range(len(base.rule.results)))
-    if largest >= LARGE_RESULT and largest > max(map(bytes_of, base.operands)):
+def _widened(
+    base: Partition, free: list[Label], in_use: set[str], grows: bool
+) -> Iterator[Partition]:
+    """Variants that give idle ranks a share: those that held one, or all if a large result `grows`."""
+    if grows:
         if (mesh := everybody(base.mesh)) is not base.mesh:
             unsplit = {label: Split.whole(split.length) for label, split in base.splits.items()}
             base = replace(base, mesh=mesh, splits=unsplit)
@@ -287,7 +329,7 @@ def _widened(base: Partition, free: list[Label], in_use: set[str]) -> Iterator[P
             old = base.splits[label]
             if old.length > 1:
                 wider = Split.balanced(base.mesh, old.axes + axes, old.length)
-                yield replace(base, splits={**base.splits, label: wider})
+                yield Partition(base.rule, base.operands, base.mesh, {**base.splits, label: wider})
 
 
 def _read(dim: Label | Window | Derived | None, elements: range, length: int) -> range:
