@@ -49,7 +49,8 @@ def overlap(a: range, b: range) -> range:
 
 def longest(offsets: Sequence[int]) -> int:
     """The length of the longest block between these offsets."""
-    return max(map(sub, offsets[1:], offsets))
+    length: int = max(map(sub, offsets[1:], offsets))
+    return length
 
 
 def cut(elements: range, offsets: Sequence[int]) -> Iterator[tuple[int, range]]:

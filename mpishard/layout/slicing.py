@@ -73,7 +73,7 @@ def local_index(index: BasicIndex, box: Box, result: Box) -> tuple[Any, ...]:
 def _picked(mesh_key: Any, picks: tuple[tuple[tuple[str, ...], int | None], ...]) -> Mesh | None:
     """The mesh with one block along each group of axes, or for None mirrored. None if unchanged."""
     mesh = bare(mesh_key)
-    taken: dict[str, slice] = dict.fromkeys(mesh.names, slice(None))
+    taken: dict[str, Any] = dict.fromkeys(mesh.names, slice(None))
     for axes, block in picks:
         if block is None:
             taken.update(dict.fromkeys(axes, slice(None, None, -1)))

@@ -34,7 +34,7 @@ def basic_index(entries: Sequence[Any], shape: Shape) -> BasicIndex:
     """Integers, slices, None and an ellipsis, with every dimension spelled out."""
     if (given := len(entries)) <= len(shape):  # The usual way, without None or an ellipsis.
         try:
-            whole = tuple(map(range, shape))
+            whole: tuple[Any, ...] = tuple(map(range, shape))
             return (*map(operator.getitem, whole, entries), *whole[given:])
         except (IndexError, TypeError):
             pass

@@ -143,27 +143,26 @@ def _staged_item(bind: Callable[..., Any], x: ArrayValue) -> Any:
 
 
 def _plan_item(x: ArraySpec) -> Plan:
-    def prepare(place: Place) -> Routine:
-        if result == x:
-            return lambda operands: _element(operands[0].replica())
-        # The element goes through two cells that stay, so that one task serves every call.
-        host = place_of(result.sharding.mesh)
-        source, target = np.zeros(Frame.of(x).shape, x.dtype), np.zeros(result.shape, x.dtype)
-        move, _, _ = _algorithms(x, result, None, host)
-        new_task = move and partial(Task, move, host.buffers, source, target, own_scratch=True)
-        task = new_task() if new_task and move.kept_rounds is not None else None
-
-        def run(operands: tuple[Any, ...]) -> Any:
-            source[...] = to_host(operands[0].local)
-            if new_task is None:
-                return _element(source)
-            (task or new_task()).run()
-            return _element(target)
-
-        return run
-
     result = _everywhere(x)
-    return Plan(result, prepare, partial(_to_everywhere, x))
+    return Plan(result, lambda _: _item_routine(x, result), partial(_to_everywhere, x))
+
+
+def _item_routine(x: ArraySpec, result: ArraySpec) -> Routine:
+    host = place_of(result.sharding.mesh)
+    move = None if result == x else _algorithms(x, result, None, host)[0]
+    if move is None:
+        return lambda operands: _element(operands[0].replica())
+    # The element goes through two cells that stay, so that one task serves every call.
+    source, target = np.zeros(Frame.of(x).shape, x.dtype), np.zeros(result.shape, x.dtype)
+    new_task = partial(Task, move, host.buffers, source, target, own_scratch=True)
+    kept = None if move.kept_rounds is None else new_task()
+
+    def run(operands: tuple[Any, ...]) -> Any:
+        source[...] = to_host(operands[0].local)
+        (kept or new_task()).run()
+        return _element(target)
+
+    return run
 
 
 def _element(cell: Array) -> Any:

@@ -62,11 +62,16 @@ class Plan:
         """How the work is divided, if a sharding rule has decided that."""
         return self.divided() if callable(self.divided) else self.divided
 
+    def lighten(self) -> None:
+        """Once it runs, its routes are ballast: in memory, and in every garbage collection."""
+        if self.divided and not callable(self.divided):
+            self.divided.forget()
+
     @property
     def results(self) -> tuple[Spec, ...]:
         return (self.result,) if isinstance(self.result, Spec) else tuple(self.result or ())
 
-    @property
+    @lazy
     def communicates(self) -> bool:
         return self.may_raise or bool(self.find_steps())
 

@@ -175,6 +175,7 @@ class Primitive:
         if is_new and self.own_operands and is_replicated(plan.result):
             identity, is_new = hash((identity, fingerprint(operands[0]))), False
         communicates = bool(self.effects or self.needs_values or plan.communicates)
+        plan.lighten()
         call = Stamped(plan.routine, identity, place, written, communicates)
         one_result = isinstance(plan.result, ArraySpec) and not self.staged
         call.is_new, call.is_simple = is_new, one_result and not (written or communicates or is_new)
@@ -229,7 +230,9 @@ def exact(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1 and 1.0, 0.0 and -0.0, a mesh's two devices."""
     kind = type(value)
     if kind is tuple:
-        return value and (kind, *map(exact, value))
+        if _EXACT.issuperset(map(type, value)):
+            return value and (kind, *value)
+        return kind, *map(exact, value)
     if kind in _EXACT:
         return value
     if kind is Sharding:

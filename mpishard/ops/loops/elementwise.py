@@ -5,14 +5,14 @@ Each is a loop of one node. Operands that come in one piece take a short way pas
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from mpishard.executor.context import place_of
+from mpishard.executor.context import Place, place_of
 from mpishard.executor.memory import pool
 from mpishard.executor.memory.buffers import Array
 from mpishard.executor.memory.temporaries import row_by_row
@@ -31,6 +31,7 @@ from mpishard.ops.core import (
     guarded,
 )
 from mpishard.ops.core.operands import no_elements
+from mpishard.ops.core.plan import Step
 from mpishard.ops.loops.engine import LoopRoutine
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
 from mpishard.ops.loops.plan import PlacedLoop
@@ -105,11 +106,17 @@ class _Work:
         divided = None if self.is_aligned else self.divided  # Its checks belong to the plan.
         return Plan(
             results[0] if len(results) == 1 else results or None,
-            lambda _: _Routine(self, results).fastest(),
-            lambda: divided.steps if divided else (),
+            partial(self._routine, results),
+            self._steps,
             self.may_raise,
-            lambda: self.divided,
+            divided or partial(getattr, self, "divided"),
         )
+
+    def _steps(self) -> Sequence[Step]:
+        return () if self.is_aligned else self.divided.steps
+
+    def _routine(self, results: tuple[ArraySpec, ...], place: Place) -> Routine:
+        return _Routine(self, results).fastest()
 
     @lazy
     def divided(self) -> Partition:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,8 +12,8 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Box
 from mpishard.layout.slicing import BasicIndex, family_of, local_index, sliced
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine
-from mpishard.ops.core.fingerprints import Stamped
+from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine, Spec
+from mpishard.ops.core.fingerprints import Stamped, fingerprint
 from mpishard.ops.core.primitive import Parameters
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Derived, Offsets, Rule
@@ -40,16 +41,20 @@ def _part(frame: Frame, own: Any, operands: tuple[Block]) -> Block:
 class _Slice(Primitive):
     """Plans once for a family of slices, since a walk over an array never repeats an index."""
 
+    def identity(self, specs: Sequence[Spec], parameters: Parameters) -> int:
+        return hash((super().identity(specs, {}), fingerprint(parameters["index"])))
+
     def _stamped(self, operands: tuple[Any, ...], parameters: Parameters) -> Stamped:
         x, index = operands[0], parameters["index"]
         if type(x) is not Block:
             return super()._stamped(operands, parameters)
-        family = x.frame, family_of(x.layout, index)
-        frame = x.frame.prepared.get(family)
-        if frame is None:
-            x.place.communicator.prepare(family, frame := Frame.of(sliced(x.spec, index)))
-        identity = self.identity((x.spec,), parameters)
-        call = Stamped(_view(x.frame.box, frame, index), identity, x.place, (), False)
+        key = x.frame, family_of(x.layout, index)
+        if (family := x.frame.prepared.get(key)) is None:
+            family = Frame.of(sliced(x.spec, index)), super().identity((x.spec,), {})
+            x.place.communicator.prepare(key, family)
+        frame, shared = family
+        routine, identity = _view(x.frame.box, frame, index), hash((shared, fingerprint(index)))
+        call = Stamped(routine, identity, x.place, (), False)
         call.is_simple = True
         return call
 

@@ -129,7 +129,7 @@ class _Routine:
         self._frames = [Frame.of(unscattered.result(n)) for n in numbers]
         """Of the kernel's results."""
         self._reductions = [
-            step and _reducing(step, place) for step in map(divided.reduction, numbers)
+            _reducing(step, place) if step else None for step in map(divided.reduction, numbers)
         ]
         elements = divided.elements(place.rank)
         sizes = {label: split.length for label, split in divided.splits.items()}

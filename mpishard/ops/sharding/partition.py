@@ -46,18 +46,20 @@ class Partition:
     """Whether the results stay terms, which somebody else combines."""
 
     def __post_init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
         self._wanted: dict[int, ArraySpec] = {}
-        self._terms: dict[int, ArraySpec] = {}
         self._results: dict[int, ArraySpec] = {}
         self._steps: dict[int, Move | Reduce | None] = {}
         self._reductions: dict[int, Move | Reduce | None] = {}
 
     def wanted(self, number: int) -> ArraySpec:
         """How an operand must lie. Along a window, the blocks are the label's."""
-        if number not in self._wanted:
-            dtype = self.operands[number].dtype
-            self._wanted[number] = assembled(self.mesh, self._operand_splits(number), dtype)
-        return self._wanted[number]
+        if (spec := self._wanted.get(number)) is None:
+            splits, dtype = self._operand_splits(number), self.operands[number].dtype
+            spec = self._wanted[number] = assembled(self.mesh, splits, dtype)
+        return spec
 
     def box(self, number: int, rank: int) -> Box:
         """The elements of an operand that a rank's kernel is given."""
@@ -68,39 +70,35 @@ class Partition:
 
     def step(self, number: int) -> Move | Reduce | None:
         """What brings an operand there, unless every rank has its part already."""
-        if number not in self._steps:
-            self._steps[number] = self._step(number)
-        return self._steps[number]
+        if number not in (steps := self._steps):
+            steps[number] = self._step(number)
+        return steps[number]
 
     def terms(self, number: int) -> ArraySpec:
         """A result as the kernels leave it: partial over the axes of the labels that it lacks."""
-        if number not in self._terms:
-            splits = self._result_splits(number, self.splits)
-            self._terms[number] = self._assembled(number, splits, self._reduced_axes(number))
-        return self._terms[number]
+        splits = self._result_splits(number, self.splits)
+        return self._assembled(number, splits, self._reduced_axes(number))
 
     def result(self, number: int) -> ArraySpec:
         if self.pending:
             return self.terms(number)
-        if number not in self._results:
+        if (spec := self._results.get(number)) is None:
             splits = self._result_splits(number, {**self.splits, **self.scattered})
-            self._results[number] = self._assembled(number, splits)
-        return self._results[number]
+            spec = self._results[number] = self._assembled(number, splits)
+        return spec
 
     def result_bytes(self, number: int) -> int:
         splits = self._result_splits(number, self.splits)
         return prod([split.offsets[-1] for split in splits]) * self._itemsize(number)
 
     def reduction(self, number: int) -> Move | Reduce | None:
-        if number not in self._reductions:
-            reduces = not self.pending and self._reduced_axes(number)
-            terms = self.terms(number) if reduces else None
-            self._reductions[number] = (
-                travelling_step(terms, self.result(number))
-                if terms and terms.layout.partial
-                else None
+        if number not in (steps := self._reductions):
+            terms = None if self.pending or not self._reduced_axes(number) else self.terms(number)
+            reduces = terms and terms.layout.partial
+            steps[number] = (
+                travelling_step(terms, self.result(number)) if terms and reduces else None
             )
-        return self._reductions[number]
+        return steps[number]
 
     def elements(self, rank: int) -> dict[Label, range]:
         """A rank's share of each label."""
