@@ -86,11 +86,9 @@ class Layout:
     def padded_shape(self, rank: int) -> Shape:
         return shape_of(self.window(rank))
 
-    def storage(self, rank: int) -> tuple[Shape, Index]:
-        """The shape that a rank stores, and where its own elements lie in that."""
-        window = self.window(rank)
-        inner = index_of(relative(self.box(rank), window)) if self.has_halo else (...,)
-        return shape_of(window), inner
+    def interior(self, rank: int) -> Index:
+        """Where a rank's own elements lie in what it stores."""
+        return index_of(relative(self.box(rank), self.window(rank)))
 
     def same_as(self, other: Layout) -> bool:
         """Whether every rank stores the same elements, whatever the meshes are called."""

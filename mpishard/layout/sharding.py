@@ -22,6 +22,7 @@ from mpishard.layout.arguments import (
 from mpishard.layout.blocks import Layout
 from mpishard.layout.box import Shape, longest, slices_of
 from mpishard.layout.cuts import Rule, offsets_by
+from mpishard.layout.grid import grid_of
 from mpishard.layout.lazy import lazy
 from mpishard.layout.mesh import Mesh, Place, bare, checked_rank
 from mpishard.layout.reductions import checked_reduction
@@ -332,13 +333,17 @@ def default_sharding(mesh: Mesh, shape: Shape) -> Sharding:
 @lru_cache(maxsize=256)
 def _layout(key: tuple[Any, ...], shape: Shape) -> Layout:
     mesh_key, names, halo, cuts, partial, reduction = key
-    mesh, axes, sizes, halo, pending = _numbered(mesh_key, names, halo, partial, len(shape))
+    grid, sizes, halo, has_halo, pending = _numbered(mesh_key, names, halo, partial, len(shape))
     rules = dict(cuts)
     offsets = [
         offsets_by(rules.get(dim, "balanced"), length, sizes[dim], dim)
         for dim, length in enumerate(shape)
     ]
-    return Layout(mesh, axes, tuple(offsets), halo, pending, reduction if pending else "sum")
+    layout = Layout(
+        grid.mesh, grid.axes, tuple(offsets), halo, pending, reduction if pending else "sum"
+    )
+    layout.__dict__.update(grid=grid, has_halo=has_halo)  # Lazy, and known already.
+    return layout
 
 
 @lru_cache(maxsize=256)
@@ -353,7 +358,8 @@ def _numbered(mesh_key: Any, names: Any, halo: Any, partial: Any, ndim: int) -> 
     if isinstance(halo, int):
         halo = ((halo, halo),) * ndim
     halo += ((0, 0),) * (ndim - len(halo))
-    return mesh, axes, [[mesh.shape[a] for a in entry] for entry in axes], halo, numbers(partial)
+    sizes = [[mesh.shape[axis] for axis in entry] for entry in axes]
+    return grid_of(mesh_key, axes, ()), sizes, halo, any(map(any, halo)), numbers(partial)
 
 
 @lru_cache(maxsize=256)

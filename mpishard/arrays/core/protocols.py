@@ -33,7 +33,11 @@ def _forward(ufunc: np.ufunc) -> _Method:
                 return kind(bind(elementwise_p, self._value, other._value, function=ufunc))
             if kind in WEAK_TYPES:
                 return type(self)(bind(elementwise_p, self._value, other, function=ufunc))
-        if self._has_value and (values := _ready_values((self, other), type(self))):
+        elif (
+            (kind is type(self) or kind in WEAK_TYPES)
+            and self._has_value
+            and (values := _ready_values((self, other), type(self)))
+        ):
             return type(self)(bind(elementwise_p, *values, function=ufunc))
         return NotImplemented if defers_to(other) else ufunc(self, other)
 
@@ -44,7 +48,8 @@ def _reflected(ufunc: np.ufunc) -> _Method:
     is_simple = ufunc.nout == 1 and not ufunc.signature
 
     def method(self: Any, other: Any) -> Any:
-        if is_simple and self._has_value and (values := _ready_values((other, self), type(self))):
+        may_be_ready = is_simple and type(other) in WEAK_TYPES and self._has_value
+        if may_be_ready and (values := _ready_values((other, self), type(self))):
             return type(self)(bind(elementwise_p, *values, function=ufunc))
         return NotImplemented if defers_to(other) else ufunc(other, self)
 

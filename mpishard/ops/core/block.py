@@ -14,6 +14,7 @@ from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.executor.memory.loans import lend
 from mpishard.executor.runner import Exchange, Task
 from mpishard.layout.blocks import Layout
+from mpishard.layout.box import shape_of
 from mpishard.layout.reductions import identity
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core.value import ArrayValue
@@ -29,9 +30,11 @@ class Frame:
 
     def __init__(self, spec: ArraySpec, place: Place) -> None:
         place.buffers.check(spec.dtype)
-        self.spec, self.layout, self.place = spec, spec.layout, place
-        self.box = self.layout.box(place.rank)
-        self.shape, self.interior = self.layout.storage(place.rank)
+        layout, rank = spec.layout, place.rank
+        self.spec, self.layout, self.place, self.box = spec, layout, place, layout.box(rank)
+        bare = self.box and not layout.has_halo
+        self.shape = shape_of(self.box) if bare else layout.padded_shape(rank)
+        self.interior = layout.interior(rank) if layout.has_halo else (...,)
         self.prepared = place.communicator.prepared
 
     @staticmethod
