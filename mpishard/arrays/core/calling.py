@@ -16,6 +16,8 @@ from mpishard.ops.core import WEAK_TYPES, Primitive, RunTimeNumber, bind
 from mpishard.ops.core.primitive import applied
 from mpishard.ops.creation.basic import from_local_p
 
+_AS_THEY_ARE = WEAK_TYPES | {np.ndarray, np.float64}
+
 
 def apply(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
     """`bind` for whatever users pass as arrays. Gives a sharded array, a tuple of them, or None."""
@@ -34,7 +36,7 @@ def operand(value: Any) -> Any:
     """What a primitive takes: the value of a complete sharded array, a plain array, or a number."""
     if type(value) is ShardedArray and not value._value.spec.sharding._partial:
         return value._base
-    if type(value) in WEAK_TYPES or type(value) is np.ndarray:
+    if type(value) in _AS_THEY_ARE:
         return value
     if isinstance(value, RunTimeNumber):
         return value.as_operand()

@@ -35,7 +35,7 @@ def _forward(ufunc: np.ufunc) -> _Method:
                 return type(self)(bind(elementwise_p, self._value, other, function=ufunc))
         elif (
             (kind is type(self) or kind in WEAK_TYPES)
-            and self._has_value
+            and (self._alias and is_c_order(self._alias.strides) and self._has_value)
             and (values := _ready_values((self, other), type(self)))
         ):
             return type(self)(bind(elementwise_p, *values, function=ufunc))

@@ -28,8 +28,8 @@ def view(
 ) -> ShardedArray:
     """The result of a primitive that gives a view of `x`, with the `strides` of NumPy's."""
     x = complete(x)
-    memory, _, may_write = x._aliased()
-    alias = Alias(memory, tuple(strides), writeable and may_write)
+    memory, _, may_write = x._alias or x._aliased()
+    alias = _new_tuple(Alias, (memory, tuple(strides), writeable and may_write))
     return ShardedArray(bind(primitive, x._base, **parameters), alias)
 
 

@@ -1,7 +1,7 @@
 """Reads what stands between the brackets of `x[...]`."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import EllipsisType, NoneType
 from typing import Any
 
@@ -17,6 +17,7 @@ from mpishard.layout.slicing import BasicIndex
 from mpishard.ops.indexing.lookup import broadcast_indices, out_of_bounds
 
 _ALL = slice(None)
+_pick: Callable[[range, Any], int | range] = operator.getitem
 _BASIC = frozenset({int, slice, NoneType, EllipsisType, np.intp})
 
 
@@ -34,8 +35,8 @@ def basic_index(entries: Sequence[Any], shape: Shape) -> BasicIndex:
     """Integers, slices, None and an ellipsis, with every dimension spelled out."""
     if (given := len(entries)) <= len(shape):  # The usual way, without None or an ellipsis.
         try:
-            whole: tuple[Any, ...] = tuple(map(range, shape))
-            return (*map(operator.getitem, whole, entries), *whole[given:])
+            whole = tuple(map(range, shape))
+            return (*map(_pick, whole, entries), *whole[given:])
         except (IndexError, TypeError):
             pass
     used = sum(entry is not None and entry is not ... for entry in entries)

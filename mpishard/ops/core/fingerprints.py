@@ -8,6 +8,7 @@ A call's fingerprint goes into the tags of its messages, so the data of differen
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from threading import get_ident
+from types import NoneType
 from typing import Any
 from zlib import crc32
 
@@ -25,6 +26,8 @@ from mpishard.ops.core.block import Block
 _SAMPLE = 4096
 """Of a larger plain array, about this many elements count."""
 _COMMON = frozenset(map(np.dtype, "?ilLfd"))
+_INTEGERS = frozenset({int, bool, np.int64, np.uint64})
+_TEXTS = frozenset({str, NoneType, *map(type, _COMMON)})
 _ROUNDING = {"d": (np.uint64, np.uint64(1 << 31), 32), "f": (np.uint32, np.uint32(1 << 9), 10)}
 _ROUNDING |= {"D": _ROUNDING["d"], "F": _ROUNDING["f"]}
 
@@ -35,22 +38,22 @@ def fingerprint(value: Any) -> int:
     if kind is Block:
         mark: int = value.fingerprint
         return mark if value.owner is None else hash((mark, value.owner.fingerprint))
-    if kind is int or kind is bool or kind is np.int64 or kind is np.uint64:
-        return 2 * int(value)
-    if kind is tuple or kind is list:
-        return hash(tuple(map(fingerprint, value)))
-    if kind is ArraySpec:
-        return hash((value.shape, _of_text(value.dtype), crc32(value.sharding._text.encode())))
-    if kind is str or value is None:
-        return _of_text(value)
-    if kind is np.ndarray and value.dtype in _COMMON and value.ndim > 0 and value.size <= _SAMPLE:
-        return _of_bytes(value.tobytes(), value.dtype.char)
     if kind is float or kind is np.float64:
         value = float(value)
         if abs(value) < 1e6:  # The clock's readings are larger, and differ only in their last bits.
             spread = value * 4097.0
             value = spread - (spread - value)
         return hash(value * np.pi) if value == value else 1  # -1 and -2 would have one hash.
+    if kind in _INTEGERS:
+        return 2 * int(value)
+    if kind in _TEXTS:
+        return _of_text(value)
+    if kind is tuple or kind is list:
+        return hash(tuple(map(fingerprint, value)))
+    if kind is ArraySpec:
+        return hash((value.shape, _of_text(value.dtype), crc32(value.sharding._text.encode())))
+    if kind is np.ndarray and value.dtype in _COMMON and value.ndim > 0 and value.size <= _SAMPLE:
+        return _of_bytes(value.tobytes(), value.dtype.char)
     if kind is range:  # Equal ranges may be spelled differently.
         length = len(value)
         return hash((length, length and 2 * value.start, length > 1 and 2 * value.step))

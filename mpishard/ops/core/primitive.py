@@ -230,9 +230,7 @@ def exact(value: Any) -> Any:
     """A key that tells apart what `==` does not: 1 and 1.0, 0.0 and -0.0, a mesh's two devices."""
     kind = type(value)
     if kind is tuple:
-        if _EXACT.issuperset(map(type, value)):
-            return value and (kind, *value)
-        return kind, *map(exact, value)
+        return value and (kind, *map(exact, value))
     if kind in _EXACT:
         return value
     if kind is Sharding:
