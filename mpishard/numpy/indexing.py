@@ -14,6 +14,7 @@ from mpishard.executor.client import client
 from mpishard.numpy.calls import call
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.views import View
+from mpishard.numpy.walks import Walk
 
 _BASIC = {
     int,
@@ -29,6 +30,8 @@ _indices: dict[tuple[Any, int], set[Any]] = {}
 
 
 def getitem(x: View, key: Any) -> Any:
+    if (walk := x.form.storage.walk) and (local := _element(walk, x, key)):
+        return walk.window[local]
     if (view := _selected(x, key)) is None:
         return call(operator.getitem, (x, key), {})
     if view._shape or key is ... or (type(key) is tuple and ... in key):
@@ -40,7 +43,9 @@ def getitem(x: View, key: Any) -> Any:
 
 
 def setitem(x: View, key: Any, value: Any) -> None:
-    if (view := _selected(x, key)) is None:
+    if (walk := x.form.storage.walk) and walk.is_written and (local := _element(walk, x, key)):
+        walk.window[local] = value
+    elif (view := _selected(x, key)) is None:
         call(operator.setitem, (x, key, value), {})
     elif isinstance(value, View) and value.form is view.form and value.selection == view.selection:
         pass  # As after `x[key] += 1`.
@@ -96,6 +101,13 @@ class Flat:
         return self.base.flatten()
 
 
+def _element(walk: Walk, x: View, key: Any) -> tuple[int, ...] | None:
+    """The shortest way, for the loops that go element by element."""
+    if x.selection is None and walk.form() is x.form and x._dtype.names is None:
+        return walk.element(key if type(key) is tuple else (key,))
+    return None
+
+
 def _selected(x: View, key: Any) -> View | None:
     """None unless the index is basic."""
     entries = key if type(key) is tuple else (key,)
@@ -120,8 +132,5 @@ def _is_worth_recording(view: View) -> bool:
 
 def _state(x: View) -> Any:
     storage = x.form.storage
-    return (
-        None
-        if storage.is_special and isinstance(x.form.resolved(), np.ndarray)
-        else (storage.version, storage.writes)
-    )
+    is_pinned = storage.is_special and isinstance(x.form.resolved(), np.ndarray)
+    return None if is_pinned else (storage.version, storage.writes)

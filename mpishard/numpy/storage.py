@@ -20,6 +20,7 @@ from mpishard.executor.memory.loans import Loan, lend
 from mpishard.layout.box import whole
 from mpishard.layout.slicing import BasicIndex
 from mpishard.numpy.sizes import check_room, home_dim, no_room, split_along
+from mpishard.numpy.walks import Walk
 
 Recipe: TypeAlias = tuple[Callable[[Any], Any], ...]
 """NumPy's calls that lead from an array to a view of it. They take plain and sharded ones alike."""
@@ -41,6 +42,7 @@ class Storage:
         "is_special",
         "moves",
         "version",
+        "walk",
     )
 
     def __init__(self, array: ShardedArray) -> None:
@@ -49,6 +51,7 @@ class Storage:
         self.age = next(_ages)
         self.is_special = False
         """Whether it has to be asked for its `current` array."""
+        self.walk: Walk | None = None
         self._origin: _Origin | None = None
         self._in_use: Storage | None = None
         """The copy that was used last, and may hold writes that this lacks."""
@@ -62,18 +65,21 @@ class Storage:
         self._copies = self._copies or WeakSet()
         self._copies.add(found)
         self.is_special = found.is_special = True
-        if len(self._copies) > 1:  # They are in touch only through this one.
-            for each in self._copies:
-                assert each._origin
-                each._origin.kept = self
+        if self._origin or len(self._copies) > 1:  # They are in touch only through this one.
+            self._stay_for_copies()
         return found
 
-    def current(self) -> Any:
+    def current(self, for_copy: bool = False) -> Any:
+        if self._copies and not for_copy:  # It may be written, and then dropped.
+            self._stay_for_copies()
+        if self.walk:
+            self.walk.end()
+            self.walk, self.is_special = None, False
         self._take_writes()
         if (origin := self._origin) and (source := origin.source()):
             if source._in_use is self:
                 source._in_use = None
-            array = source.current()
+            array = source.current(for_copy=True)
             if isinstance(array, np.ndarray):
                 return derived(array, origin.recipe)
             if origin.seen != (source.version, source.writes):
@@ -113,6 +119,11 @@ class Storage:
         self.moves += 1
         self._replace(laid_out(self.array, dim))
 
+    def _stay_for_copies(self) -> None:
+        for each in self._copies or ():
+            assert each._origin
+            each._origin.kept = self
+
     def _lent(self) -> Array:
         assert self._loans is not None
         view, loan = lend(self.array)
@@ -140,7 +151,7 @@ class Storage:
 
 
 class _Origin:
-    """It does not keep its source alive, which is most often a temporary."""
+    """It does not keep a source alive that is never used again, as a temporary is."""
 
     def __init__(self, source: Storage, recipe: Recipe) -> None:
         self.source, self.recipe = ref(source), recipe

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 from math import prod
 from typing import Any, ClassVar, cast
+from weakref import ref
 
 import numpy as np
 
@@ -15,13 +16,15 @@ from mpishard.executor.client import client
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape, index_of, whole
 from mpishard.layout.slicing import BasicIndex
+from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import Recipe, Storage, derived, fetched, scattered
+from mpishard.numpy.walks import Walk
 
 
 class Form:
     """A view of a storage that is more than a slice, such as a transpose."""
 
-    __slots__ = ("_array", "_version", "recipe", "storage")
+    __slots__ = ("__weakref__", "_array", "_version", "recipe", "storage")
 
     def __init__(self, storage: Storage, recipe: Recipe, array: Any) -> None:
         """`array` is what the recipe gives now."""
@@ -38,6 +41,16 @@ class Form:
         if self._version != storage.version:
             self._array, self._version = derived(array, self.recipe), storage.version
         return self._array
+
+    def walk(self) -> Walk | None:
+        """The way to a few of its elements, unless its storage has other ties."""
+        storage = self.storage
+        if storage.walk and storage.walk.form() is self:
+            return storage.walk
+        array = self.resolved()
+        if not storage.is_special and (remote := client()):
+            storage.walk, storage.is_special = Walk(ref(self), array, remote), True
+        return storage.walk
 
 
 class View(ShardedArray):
@@ -89,40 +102,42 @@ class View(ShardedArray):
 
     def fetch(self) -> Array:
         """A plain copy."""
-        array, index = self.form.resolved(), self.selection
-        if isinstance(array, np.ndarray):
+        if self.size < limit.elements and (walk := self.form.walk()):
+            found = walk.read(self._index())
+        elif isinstance(array := self.form.resolved(), np.ndarray):
             return np.array(self.resolved())
-        if index is None or None not in index:
-            return fetched(array, whole(self._shape) if index is None else index)
-        return fetched(array, tuple([each for each in index if each is not None])).reshape(
-            self._shape
-        )
+        else:
+            found = fetched(array, self._index())
+        return found if found.shape == self._shape else found.reshape(self._shape)
 
     def store(self, values: Any) -> None:
         """`self[...] = values`, for plain ones."""
-        array, remote = self.form.resolved(), client()
-        if isinstance(array, np.ndarray):
+        walk = self.form.walk() if self.size < limit.elements else None
+        if not walk and isinstance(array := self.form.resolved(), np.ndarray):
             self.resolved()[...] = values
             return
-        target, shape = array._writable(), self._shape
+        shape, index = self._shape, self._index()
         if not (
             type(values) is np.ndarray and values.shape == shape and values.dtype == self._dtype
         ):
             given, values = values, np.empty(() if np.isscalar(values) else shape, self._dtype)
             values[...] = given
-        if remote is None:
+        if not (walk or (remote := client())):
             assign(self.resolved(), values)
             return
-        index = whole(shape) if self.selection is None else self.selection
-        if None in index:
-            index = tuple([each for each in index if each is not None])
-            values = (
-                values.reshape([len(x) for x in index if type(x) is range])
-                if values.ndim
-                else values
-            )
-        remote.write(target, index, values)
-        array._record_write()
+        if values.ndim and index is not self.selection:
+            values = values.reshape([len(each) for each in index if type(each) is range])
+        if walk:
+            walk.write(index, values)
+        elif remote:
+            remote.write(array._writable(), index, values)
+            array._record_write()
+
+    def _index(self) -> BasicIndex:
+        """Into the form, without new dimensions."""
+        if (index := self.selection) is None:
+            return whole(self._shape)
+        return tuple([each for each in index if each is not None]) if None in index else index
 
     # With these two, mpishard's own functions take it as any sharded array.
 

@@ -10,7 +10,7 @@ from support import controller, draw
 from support.differential import assert_matches
 
 import mpishard as ms
-from mpishard.numpy import growing, sizes
+from mpishard.numpy import growing, sizes, walks
 from mpishard.numpy.script.rewriting import compiled
 from mpishard.numpy.views import View
 
@@ -79,6 +79,10 @@ CASES = {
         b.T.reshape(11, 7, order="F")[3:] = 0
         p, q = (x.reshape(shape) for x in [np.arange(60.0)] for shape in [(4, 15), (10, 6)])
         p[1] = 0
+        source = np.arange(77.0)
+        r = source.reshape(7, 11)
+        source[5] = -1
+        del source
     """,
     "in place": """
         alias = a
@@ -162,7 +166,7 @@ def least(request, monkeypatch):
     monkeypatch.setattr(growing.Growing, "sees_new_axes", True)
 
 
-def run(source, unchanged=True):
+def executed(source, unchanged=True):
     source, names = START + textwrap.dedent(source), {"__builtins__": builtins}
     exec(compiled(source.encode(), "script.py") if unchanged else source, names)
     return names
@@ -188,7 +192,10 @@ def assert_alike(found, wanted):
 @pytest.mark.parametrize("case", CASES)
 def test_a_script_gives_numpys_values(case):
     def compare():
-        found, wanted = values(run(CASES[case])), values(run(CASES[case], unchanged=False))
+        found, wanted = (
+            values(executed(CASES[case])),
+            values(executed(CASES[case], unchanged=False)),
+        )
         for name in wanted:
             try:
                 assert_alike(found[name], wanted[name])
@@ -211,7 +218,9 @@ def as_script(test):
     @pytest.mark.spmd(algorithms=[""], real=False)
     @pytest.mark.usefixtures("from_60")
     def spmd_test():
-        controller.as_controller(lambda: test(lambda source="": SimpleNamespace(**run(source))))
+        controller.as_controller(
+            lambda: test(lambda source="": SimpleNamespace(**executed(source)))
+        )
 
     return spmd_test
 
@@ -271,3 +280,33 @@ def test_drawn_slices_are_read_and_written(run):
         assert_matches(numpy.array(ours), theirs.copy())
         ours[...] = theirs[...] = rng.integers(99, size=theirs.shape)
     assert_matches(numpy.array(x), whole)
+
+
+@pytest.fixture
+def windows_in_threads(monkeypatch):
+    monkeypatch.setattr(walks, "_has_other_threads", lambda: False)
+
+
+@pytest.mark.usefixtures("windows_in_threads")
+@as_script
+def test_a_walk_reads_and_writes_through_windows(run):
+    source = """
+        c = np.arange(31.0 * 29).reshape(31, 29).copy()
+        t, line = c.T, np.arange(200.0)
+        for i in range(1, 30):
+            for j in range(1, 28):
+                c[i, j] = (c[i - 1, j] + c[i, j + 1] + c[-1, 0]) / 3
+            c[i, 9:3:-2] += c[i - 1, :3]
+            if i % 7 == 0:
+                c[:, 5] -= t[4]
+            if i % 11 == 0:
+                c *= 0.5
+        for i in range(198, 0, -1):
+            line[i] += line[i + 1] / 4
+    """
+    found = run(source)
+    assert found.line.form.storage.walk.is_written
+    assert_alike(
+        controller.plain([found.c, found.line]),
+        [executed(source, False)[name] for name in ("c", "line")],
+    )

@@ -133,7 +133,8 @@ def test_a_recorded_step_is_one_request(monkeypatch):
         return u[::2]
 
     compiled, converse = ms.jit(step), Remote._converse
-    found, *_ = compiled(x), step(wanted), ms.barrier()
+    for _ in range(2):  # The first call is traced, which shows that the function is not pure.
+        found, *_ = compiled(x), step(wanted), ms.barrier()
     monkeypatch.setattr(
         Remote, "_converse", lambda *a: (verbs.append(a[1]["verb"]), converse(*a))[1]
     )

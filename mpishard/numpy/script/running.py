@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from mpishard.numpy.origins import is_installed
 from mpishard.numpy.script.importing import Finder
 from mpishard.numpy.script.rewriting import compiled
 
@@ -55,7 +56,11 @@ def _hide_own_frames(error: BaseException | None, seen: set[int]) -> None:
     while entry:
         entries.append(entry)
         entry = entry.tb_next
-    for entry in reversed(entries):
+    # What NumPy's Python did for us, after the script's last frame, goes too.
+    paths = [entry.tb_frame.f_code.co_filename for entry in entries]
+    last = max((n for n, path in enumerate(paths) if not is_installed(path)), default=0)
+    end = next((n for n in range(last + 1, len(paths)) if paths[n].startswith(_PACKAGE)), None)
+    for entry in reversed(entries[:end]):
         code = entry.tb_frame.f_code
         if not code.co_filename.startswith((_PACKAGE, "<frozen importlib")) and (
             code.co_name,
