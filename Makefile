@@ -8,16 +8,17 @@ OPENMPI = $(VENV)-openmpi
 GPU = $(VENV)-cuda$(CUDA)
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile
+THROUGH_A_CONTROLLER = tests/arrays -m "spmd and not slow" -k "(2ranks or 3ranks) and not native"
 SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.sh)
 
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jit test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
-demo: $(VENV)/.has-plot
-	$(BIN)/mpishard run -n 4 examples/terrain.py $(if $(FILE),-- "$$HEIGHTS")
+demo: $(VENV)/.has-demo
+	$(BIN)/mpishard run --numpy examples/erosion.py $(if $(FILE),"$$HEIGHTS")
 
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(WORKERS) -m "not slow"
@@ -25,6 +26,10 @@ test: $(VENV)/.has-test
 test-jit: $(VENV)/.has-test
 	CHECK_UNDER_JIT=traced $(BIN)/python -m pytest $(WORKERS) tests/arrays
 	CHECK_UNDER_JIT=recorded $(BIN)/python -m pytest $(WORKERS) tests/arrays
+
+test-script: $(VENV)/.has-test
+	CHECK_AS_SCRIPT=1 MPISHARD_MIN_ELEMENTS=0 $(BIN)/python -m pytest $(WORKERS) $(THROUGH_A_CONTROLLER)
+	CHECK_AS_SCRIPT=1 MPISHARD_MIN_ELEMENTS=12 $(BIN)/python -m pytest $(WORKERS) $(THROUGH_A_CONTROLLER)
 
 test-slow: $(VENV)/.has-test
 	$(BIN)/python -m pytest $(WORKERS) -m slow
@@ -46,6 +51,8 @@ test-image:
 bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/mpishard run -n 2 benchmarks/datasets.py
+	$(BIN)/mpishard run -n 2 benchmarks/walks.py
+	$(BIN)/python benchmarks/scripts.py
 	$(BIN)/python benchmarks/planning.py
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/service.py

@@ -28,6 +28,7 @@ plugins:
 nav:
   - Home: index.md
   - Start:
+      - Unchanged scripts: scripts.md
       - Running: running.md
       - NumPy: numpy.md
       - Coming from mpi4py: mpi4py.md

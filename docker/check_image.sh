@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the CPU image and runs the demo in it, as the image's user.
+# Builds the CPU image and runs the terrain example in it, as the image's user.
 #
 #   docker/check_image.sh [OPTIONS FOR buildah build]
 #

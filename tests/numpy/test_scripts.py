@@ -288,3 +288,13 @@ def test_the_module_works_under_plain_python_and_in_a_client(tmp_path, ranks):
         """,
     )
     assert jobs.output(with_python(script)) == f"{ranks or 1} 7.0 -10.0 <class 'list'>\n"
+
+
+@pytest.mark.slow
+@pytest.mark.one_mpi
+def test_the_demo(tmp_path):
+    source = (jobs.ROOT / "examples" / "erosion.py").read_text()
+    script = written(tmp_path / "erosion.py", source.replace("= 400,", "= 9,"))
+    runs = unchanged(4, script, cwd=tmp_path), with_python(script, cwd=tmp_path)
+    assert len({jobs.output(run).splitlines()[0] for run in runs}) == 1
+    assert (tmp_path / "build" / "erosion.png").read_bytes().startswith(b"\x89PNG")

@@ -14,7 +14,8 @@ TESTS = Path(__file__).parents[1]
 DEMO = TESTS.parent / "examples/terrain.py"
 RESUMABLE = TESTS.parent / "examples/resumable.py"  # Tested with the checkpoints.
 ANOMALIES = TESTS.parent / "examples/anomalies.py"  # Tested beside xarray.
-EXAMPLES = sorted(set(TESTS.parent.glob("examples/*.py")) - {DEMO, RESUMABLE, ANOMALIES})
+EROSION = TESTS.parent / "examples/erosion.py"  # Tested as an unchanged script.
+EXAMPLES = sorted(set(TESTS.parent.glob("examples/*.py")) - {DEMO, RESUMABLE, ANOMALIES, EROSION})
 PROGRAMS = sorted(TESTS.glob("programs/*.py"))
 
 WITHOUT_MPISHARD = SimpleNamespace(

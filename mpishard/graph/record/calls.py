@@ -21,6 +21,8 @@ from mpishard.ops.core.primitive import applied
 _LARGEST_COPY = 1 << 16
 """In bytes. A call that reads a larger plain array is run at once."""
 _MOST_FIXED_INDICES = 2
+_MOST_COMPONENTS, _LEAST_COMPONENT = 27, 1 << 20
+"""A lattice Boltzmann code has up to 27, and below so many bytes each, unrolling gains little."""
 
 
 class Call:
@@ -63,8 +65,10 @@ class Call:
         self.is_urgent = any(
             not isinstance(x, ArraySpec) and bytes_of(x) > _LARGEST_COPY for x in specs
         )
-        self.picks = self.is_view and 2 * bytes_of(self.results[0]) <= bytes_of(specs[0])
-        """Whether it shows a row or a window, and not a stencil's shifted whole."""
+        shown, whole = (bytes_of(self.results[0]), bytes_of(specs[0])) if self.is_view else (1, 0)
+        is_component = shown >= _LEAST_COMPONENT and shown * _MOST_COMPONENTS >= whole
+        self.picks = 2 * shown <= whole and not is_component
+        """Whether it shows a row or a window, and not a stencil's shifted whole or one of a few fields."""
         self.is_alone = (
             primitive.alone and kind is Block and place.size > 1 and is_replicated(specs[0])
         )
