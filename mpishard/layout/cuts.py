@@ -21,7 +21,10 @@ def checked_rule(rule: Any) -> Rule:
                 "a tile size, or offsets such as [0, 3, 10]."
             )
         return rule
-    if not isinstance(rule, Iterable):
+    if type(rule) is tuple and {*map(type, rule)} == {int} and len(rule) > 1:
+        if rule[0] == 0 and sorted(rule) == [*rule]:  # As slices make them, by the thousand.
+            return rule
+    elif not isinstance(rule, Iterable):
         return whole_number(rule, "a tile size in cuts=")
     offsets = whole_numbers(rule, "the offsets in cuts=")
     if len(offsets) < 2 or offsets[0] != 0 or any(a > b for a, b in pairwise(offsets)):
@@ -35,12 +38,14 @@ def checked_rule(rule: Any) -> Rule:
 
 def offsets_by(rule: Rule, length: int, axis_sizes: Sequence[int], dim: int) -> tuple[int, ...]:
     """Where each block of dimension `dim` starts, and then where the last one ends."""
-    count = prod(axis_sizes)
     if rule == "balanced":
+        if not axis_sizes:
+            return 0, length
         sizes = [length]
         for parts in axis_sizes:  # One axis after another, so that dropping the last is a gather.
             sizes = [size // parts + (i < size % parts) for size in sizes for i in range(parts)]
         return (0, *accumulate(sizes))
+    count = prod(axis_sizes)
     if rule == "trailing":
         size, longer = divmod(length, count)
         return (0, *accumulate(size + (i >= count - longer) for i in range(count)))

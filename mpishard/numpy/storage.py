@@ -20,6 +20,7 @@ from mpishard.executor.memory.loans import Loan, lend
 from mpishard.layout.box import whole
 from mpishard.layout.slicing import BasicIndex
 from mpishard.numpy.sizes import check_room, home_dim, no_room, split_along
+from mpishard.numpy.walks import Walk
 
 Recipe: TypeAlias = tuple[Callable[[Any], Any], ...]
 """NumPy's calls that lead from an array to a view of it. They take plain and sharded ones alike."""
@@ -41,6 +42,7 @@ class Storage:
         "is_special",
         "moves",
         "version",
+        "walk",
     )
 
     def __init__(self, array: ShardedArray) -> None:
@@ -49,6 +51,7 @@ class Storage:
         self.age = next(_ages)
         self.is_special = False
         """Whether it has to be asked for its `current` array."""
+        self.walk: Walk | None = None
         self._origin: _Origin | None = None
         self._in_use: Storage | None = None
         """The copy that was used last, and may hold writes that this lacks."""
@@ -66,21 +69,23 @@ class Storage:
             self._stay_for_copies()
         return found
 
-    def current(self) -> Any:
+    def current(self, for_copy: bool = False) -> Any:
+        if self._copies and not for_copy:  # It may be written, and then dropped.
+            self._stay_for_copies()
+        if self.walk:
+            self.walk.end()
+            self.walk, self.is_special = None, False
         self._take_writes()
-        self._stay_for_copies()
         if (origin := self._origin) and (source := origin.source()):
             if source._in_use is self:
                 source._in_use = None
-            array = source.current()
+            array = source.current(for_copy=True)
             if isinstance(array, np.ndarray):
                 return derived(array, origin.recipe)
             if origin.seen != (source.version, source.writes):
                 self._replace(_detached(derived(array, origin.recipe)))
                 origin.seen, origin.given = (source.version, source.writes), 0
             source._in_use = self
-            if not source._origin and len(source._copies or ()) == 1:
-                origin.kept = None  # It has nothing that this lacks, and links it to no other.
         elif origin:
             self._origin, self.is_special = None, bool(self._copies)
         elif self._loans is not None:
@@ -115,10 +120,9 @@ class Storage:
         self._replace(laid_out(self.array, dim))
 
     def _stay_for_copies(self) -> None:
-        """It may be written now, and must outlive its last name until they have the writes."""
         for each in self._copies or ():
-            if each._origin:
-                each._origin.kept = self
+            assert each._origin
+            each._origin.kept = self
 
     def _lent(self) -> Array:
         assert self._loans is not None
@@ -147,7 +151,7 @@ class Storage:
 
 
 class _Origin:
-    """It keeps its source alive only while it must, since that is most often a temporary."""
+    """It does not keep a source alive that is never used again, as a temporary is."""
 
     def __init__(self, source: Storage, recipe: Recipe) -> None:
         self.source, self.recipe = ref(source), recipe

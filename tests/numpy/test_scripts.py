@@ -296,3 +296,13 @@ def test_a_script_imports_xarray(tmp_path):
         "import numpy as np, xarray\nprint(float(xarray.DataArray(np.ones((40, 50))).sum()))"
     )
     assert jobs.output(unchanged(2, script, least=1000)) == "2000.0\n"
+
+
+@pytest.mark.slow
+@pytest.mark.one_mpi
+def test_the_demo(tmp_path):
+    source = (jobs.ROOT / "examples" / "erosion.py").read_text()
+    script = written(tmp_path / "erosion.py", source.replace("= 400,", "= 9,"))
+    runs = unchanged(4, script, cwd=tmp_path), with_python(script, cwd=tmp_path)
+    assert len({jobs.output(run).splitlines()[0] for run in runs}) == 1
+    assert (tmp_path / "build" / "erosion.png").read_bytes().startswith(b"\x89PNG")

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 from mpishard.executor.context import Place
 from mpishard.executor.runner import summarised
+from mpishard.layout.lazy import lazy
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core.operands import Spec
@@ -49,18 +50,28 @@ class Plan:
     find_steps: Callable[[], Sequence[Step]] = tuple
     may_raise: bool = False
     """Whether the routine can fail on the operands' values."""
-    partition: Any = None
-    """How the work is divided, if a sharding rule has decided that."""
+    divided: Any = None
+    """The `partition`; or a function that gives it, if the routine needs none."""
     in_panels: bool = False
     """Whether the partition is worked through bit by bit, for lack of room."""
     routine: Routine | None = None
     """What `prepare` gave, once the plan has been run."""
 
+    @lazy
+    def partition(self) -> Any:
+        """How the work is divided, if a sharding rule has decided that."""
+        return self.divided() if callable(self.divided) else self.divided
+
+    def lighten(self) -> None:
+        """Once it runs, its routes are ballast: in memory, and in every garbage collection."""
+        if self.divided and not callable(self.divided):
+            self.divided.forget()
+
     @property
     def results(self) -> tuple[Spec, ...]:
         return (self.result,) if isinstance(self.result, Spec) else tuple(self.result or ())
 
-    @property
+    @lazy
     def communicates(self) -> bool:
         return self.may_raise or bool(self.find_steps())
 
@@ -70,8 +81,7 @@ class Plan:
         return [
             step
             for step in self.find_steps()
-            if isinstance(step, RunTimeStep)
-            or any(route.traffic.received.any() for route in step.routes)
+            if isinstance(step, RunTimeStep) or any(route.moves for route in step.routes)
         ]
 
 

@@ -9,8 +9,9 @@ from math import prod
 from typing import Any, NamedTuple
 
 from mpishard.errors import ShardingError
+from mpishard.executor.algorithms.algorithm import Algorithm
 from mpishard.executor.algorithms.choice import algorithm_for
-from mpishard.executor.context import place_of
+from mpishard.executor.context import Place, place_of
 from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.executor.runner import Task
 from mpishard.layout.box import Box
@@ -20,6 +21,8 @@ from mpishard.ops.core import Block, Frame, Plan, Primitive, Routine, Spec, chec
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition, partition
 from mpishard.ops.sharding.rule import Label, Rule
+from mpishard.planner.reduce import Reduce
+from mpishard.planner.steps import Move
 
 
 class KernelContext(NamedTuple):
@@ -60,9 +63,9 @@ def blockwise(
     def define(kernel: Callable[..., Any]) -> Primitive:
         def planner(*specs: Spec, pending: bool = False, **parameters: Any) -> Plan:
             lead = viewed if written is None else written
-            divided = replace(
-                partition(name, rule(*specs, **parameters), specs, lead), pending=pending
-            )
+            divided = partition(name, rule(*specs, **parameters), specs, lead)
+            if pending:
+                divided = replace(divided, pending=True)
             if traits.get("view") is True and viewed is not None and not _stays(divided, viewed):
                 raise ShardingError(
                     f"{name} gives a view, but its operand would have to move.\nReshard that first."
@@ -122,11 +125,11 @@ class _Routine:
         self._back = back.prepare(place) if back else None
         self._fetches = [Fetch(divided, n, place) for n in range(len(divided.operands))]
         self._results = [divided.result(n) for n in numbers]
-        self._frames = [Frame.of(replace(divided, scattered={}).result(n)) for n in numbers]
+        unscattered = replace(divided, scattered={}) if divided.scattered else divided
+        self._frames = [Frame.of(unscattered.result(n)) for n in numbers]
         """Of the kernel's results."""
         self._reductions = [
-            algorithm_for(step, place.communicator, place.device) if step else None
-            for step in map(divided.reduction, numbers)
+            _reducing(step, place) if step else None for step in map(divided.reduction, numbers)
         ]
         elements = divided.elements(place.rank)
         sizes = {label: split.length for label, split in divided.splits.items()}
@@ -188,6 +191,16 @@ class _Routine:
                 identity(self._divided.rule.reduction, term.dtype)
             )
         return term
+
+
+def _reducing(step: Move | Reduce, place: Place) -> Algorithm:
+    """Sums over windows of all lengths end in one step, as long as the result has one shape."""
+    communicator = place.communicator
+    algorithm: Algorithm | None = communicator.prepared.get((step, place))
+    if algorithm is None:
+        algorithm = algorithm_for(step, communicator, place.device)
+        communicator.prepare((step, place), algorithm)
+    return algorithm
 
 
 def _leaves_to_others(divided: Partition, elements: Mapping[Label, range]) -> bool:
