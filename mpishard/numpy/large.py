@@ -80,9 +80,13 @@ def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
                 found = None
             if found is not None:
                 return tuple(map(fresh, found)) if type(found) is tuple else fresh(found)
-            if broadcast_shape(inputs) is None:  # NumPy gets to say so in its own words.
-                function(*[x._stand_in() if type(x) is Array else x for x in inputs])
-    return call(function, inputs, {}, elementwise=True)
+    try:
+        return call(function, inputs, {}, elementwise=True)
+    except ValueError:
+        if broadcast_shape(inputs) is not None:
+            raise
+    # The shapes do not fit, and NumPy gets to say so in its own words.
+    return function(*[x._stand_in() if type(x) is Array else x for x in inputs])
 
 
 def _takes_over(other: Any) -> bool:
