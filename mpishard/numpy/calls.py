@@ -101,12 +101,6 @@ def distributed(
         return fresh(found)
 
     def result(path: tuple[int, ...], x: Any) -> Any:
-        if isinstance(x, list | tuple):
-            return (
-                _rebuilt(x, [result((*path, n), each) for n, each in enumerate(x[:])])
-                if _holds_arrays(x)
-                else x
-            )
         if isinstance(x, np.ndarray):  # It may be one that was given, as `out` is.
             return originals.get(id(x), x)
         if not isinstance(x, ShardedArray):
@@ -122,7 +116,7 @@ def distributed(
             raise _NeedsNumPy
         return fresh(x)
 
-    return result((), found)
+    return _each_result(result, (), found)
 
 
 def on_controller(
@@ -289,6 +283,15 @@ def _arrays_in(values: Sequence[Any]) -> list[Any]:
         elif isinstance(each, list | tuple) and _holds_arrays(each):
             found += _arrays_in(each)
     return found
+
+
+def _each_result(change: Function, path: tuple[int, ...], found: Any) -> Any:
+    """No closure, since one that calls itself would keep the arrays until Python collects garbage."""
+    if isinstance(found, list | tuple) and _holds_arrays(found):
+        return _rebuilt(
+            found, [_each_result(change, (*path, n), x) for n, x in enumerate(found[:])]
+        )
+    return change(path, found)
 
 
 def _rebuilt(like: Any, items: list[Any]) -> Any:

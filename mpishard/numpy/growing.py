@@ -102,12 +102,10 @@ def watched(x: Any) -> Any:
 
 def matmul(a: Any, b: Any) -> Any:
     """`a @ b` in a rewritten program."""
-    if (
-        type(a) is np.ndarray is type(b)
-        and a.size * b.size >= limit.elements
-        and a.ndim > 1 < b.ndim
-    ):
-        return a.view(Growing) @ b
+    if type(a) is np.ndarray is type(b) and a.ndim > 1 < b.ndim:
+        bound = len(a) * b.shape[1] if a.ndim == 2 == b.ndim else a.size * b.size
+        if bound >= limit.elements:
+            return a.view(Growing) @ b
     return a @ b
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from mpishard.arrays.core.array import ShardedArray
+from mpishard.arrays.core.elementwise import assign
 from mpishard.numpy.origins import is_installed
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import in_own_order
@@ -29,9 +30,14 @@ _KEEPS_THE_MEMORY = (
 def lent(x: View, caller: FrameType, dtype: Any = None, copy: bool | None = None) -> Any:
     """A copy that was not asked for is read-only, since a write to it would be lost."""
     if not copy and (dtype is None or dtype == x.dtype):
-        pin = x.form.storage.pin() if _needs_the_memory(x, caller) else None  # noqa: F841
+        may_write, storage = _is_compiled_codes(caller), x.form.storage
+        # For a small part, a loop over rows would move the whole array each time.
+        is_most = 2 * x.size >= prod(storage.first.array.shape) or storage.first is not storage
+        pin = storage.pin() if _keeps_the_memory(caller) or (may_write and is_most) else None  # noqa: F841
         if isinstance(x.form.resolved(), np.ndarray):
             return x.resolved()
+        if may_write and x.form.resolved()._aliased().writeable:
+            return _carried_back(x)
     plain = x.fetch()
     if x.size >= limit.elements and isinstance(array := x.resolved(), ShardedArray):
         plain = in_own_order(plain, array)
@@ -49,19 +55,37 @@ def instruction(frame: FrameType) -> str:
     return opname[frame.f_code.co_code[frame.f_lasti]]
 
 
-def _needs_the_memory(x: View, caller: FrameType) -> bool:
-    """Compiled code refuses a read-only array, or writes it all the same."""
+def _carried_back(x: View) -> Any:
+    """A copy whose writes reach the array before its next use. From then on it is read-only."""
+    plain = x.fetch()
+    before = plain.tobytes()
+
+    def carry_back() -> None:
+        if plain.tobytes() != before:
+            assign(x.resolved(), plain)
+        plain.flags.writeable = False
+
+    x.form.storage.before_next_use(carry_back)
+    return plain
+
+
+def _keeps_the_memory(caller: FrameType) -> bool:
     if caller.f_code is as_strided.__code__:  # It is told the array's strides, which no copy has.
         return True
-    outer = caller
-    while outer.f_back and _module(outer).startswith("numpy."):
-        outer = outer.f_back
-    is_users = not is_installed(outer.f_code.co_filename)
-    if is_users and _module(caller).startswith(_KEEPS_THE_MEMORY):
-        return True
-    if 2 * x.size < prod(x.form.storage.first.array.shape):
-        return False  # A loop over its rows would move the whole array for each.
-    return is_scipys(outer) or (is_users and outer is caller and "CALL" in instruction(caller))
+    is_users = not is_installed(_outside_numpy(caller).f_code.co_filename)
+    return is_users and _module(caller).startswith(_KEEPS_THE_MEMORY)
+
+
+def _is_compiled_codes(caller: FrameType) -> bool:
+    """That refuses a read-only array, or writes it all the same."""
+    is_called = "CALL" in instruction(caller) and not is_installed(caller.f_code.co_filename)
+    return is_called or is_scipys(_outside_numpy(caller))
+
+
+def _outside_numpy(frame: FrameType) -> FrameType:
+    while frame.f_back and _module(frame).startswith("numpy."):
+        frame = frame.f_back
+    return frame
 
 
 def _module(frame: FrameType) -> str:

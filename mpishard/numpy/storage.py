@@ -33,6 +33,7 @@ class Storage:
 
     __slots__ = (
         "__weakref__",
+        "_before_use",
         "_copies",
         "_in_use",
         "_loans",
@@ -52,6 +53,7 @@ class Storage:
         self.is_special = False
         """Whether it has to be asked for its `current` array."""
         self.walk: Walk | None = None
+        self._before_use: list[Callable[[], None]] = []
         self._origin: _Origin | None = None
         self._in_use: Storage | None = None
         """The copy that was used last, and may hold writes that this lacks."""
@@ -75,6 +77,11 @@ class Storage:
         if self.walk:
             self.walk.end()
             self.walk, self.is_special = None, False
+        if actions := self._before_use:
+            self._before_use = []
+            for action in actions:
+                action()
+            self.is_special = bool(self._copies or self._origin or self._loans is not None)
         self._take_writes()
         if (origin := self._origin) and (source := origin.source()):
             if source._in_use is self:
@@ -114,6 +121,11 @@ class Storage:
         first._replace(in_own_order(fetched(array, whole(array.shape)), array))
         first._loans, first._origin, first.is_special = [], None, True
         return first._lent()
+
+    def before_next_use(self, action: Callable[[], None]) -> None:
+        self.current()
+        self._before_use.append(action)
+        self.is_special = True
 
     def split_along(self, dim: int) -> None:
         self.moves += 1

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.executor.client import Client
 from mpishard.executor.memory.buffers import Array
@@ -40,7 +42,7 @@ class Walk:
 
     def read(self, index: BasicIndex) -> Array:
         if (local := self._within_window(index)) is not None:
-            return self.window[local].copy()
+            return np.array(self.window[local])
         if self.is_written and self._meets_window(index):
             self._write_back()
         return self._remote.read(self._array._base, index)

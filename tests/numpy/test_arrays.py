@@ -214,6 +214,11 @@ CASES = {
         d = [each["med"] for each in boxplot_stats(a)]
         c = [_array_patch_perimeters(x, 1, 2) for x in (a, a[::-1, 2:], b[:, 2:].T, np.broadcast_to(a[0], (9, 11)))]
     """,
+    "compiled code that writes": """
+        from scipy.linalg import blas
+        blas.dscal(2.0, a[0]), blas.dscal(3.0, a[0, 2:]), blas.daxpy(a[0], a[1])
+        c = a[1, 3]
+    """,
     "errors": """
         c = []
         for fault in ("a + b", "a[9]", "a[0, 0, 0]", "a.reshape(5)", "np.zeros(-99)", "a @ a", "a.nothing", "hash(a)",

@@ -68,7 +68,7 @@ class Call:
         shown, whole = (bytes_of(self.results[0]), bytes_of(specs[0])) if self.is_view else (1, 0)
         is_component = shown >= _LEAST_COMPONENT and shown * _MOST_COMPONENTS >= whole
         self.picks = 2 * shown <= whole and not is_component
-        """Whether it shows a row or a window, and not a stencil's shifted whole or one of a few fields."""
+        """Whether it shows a row or a window, and not a shifted whole or one of a few fields."""
         self.is_alone = (
             primitive.alone and kind is Block and place.size > 1 and is_replicated(specs[0])
         )
