@@ -313,13 +313,16 @@ def test_large_arrays_are_sharded_and_small_ones_are_numpys(run):
 
 @as_script
 def test_another_librarys_write_raises_or_is_carried_back(run):
-    a = run().a
+    a = run("a = a.copy()").a
     with pytest.raises(ValueError, match="read-only"):
-        numpy.asarray(a[:2])[0] = 1
+        numpy.asarray_chkfinite(a)[0] = 1
     numpy.array(a)[0] = 1
-    assert a[0, 0] == 0
-    numpy.asarray(a)[0] = 2
-    assert a[0, 0] == 2
+    numpy.asarray(a)[1] = 2
+    row = numpy.asarray(a[2])
+    row[0] = 3
+    assert a[:3, 0].tolist() == [0, 2, 3]
+    with pytest.raises(ValueError, match="read-only"):
+        row[0] = 4
 
 
 @as_script
