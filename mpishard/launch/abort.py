@@ -120,6 +120,8 @@ class _Ending:
             set_abort_status(self._status)  # Aborts once Python has closed the program's files.
 
     def _finish(self) -> None:
+        from mpishard.launch.settings import checking
+
         if not self.is_rank():
             return
         if self._status:
@@ -129,7 +131,7 @@ class _Ending:
             self._status = 1
             _start_mpi_to_end_it()
             self._leave()
-        elif _running_world() or "mpishard.api" in sys.modules:
+        elif _running_world() or "mpishard.api" in sys.modules or checking():
             _start_mpi()  # The others may be waiting for that.
             if _running_world() and self.is_rank():
                 for finish in at_clean_exit:

@@ -45,7 +45,7 @@ def getitem(x: View, key: Any) -> Any:
 def setitem(x: View, key: Any, value: Any) -> None:
     if (walk := x.form.storage.walk) and walk.is_written and (local := _element(walk, x, key)):
         walk.window[local] = value
-    elif (view := _selected(x, key)) is None:
+    elif (view := _target(x, key)) is None:
         call(operator.setitem, (x, key, value), {})
     elif isinstance(value, View) and value.form is view.form and value.selection == view.selection:
         pass  # As after `x[key] += 1`.
@@ -130,6 +130,14 @@ def _selected(x: View, key: Any) -> View | None:
         if type(each) not in _BASIC:
             return None
     return x.select(basic_index(entries, x._shape))
+
+
+def _target(x: View, key: Any) -> View | None:
+    try:
+        return _selected(x, key)
+    except IndexError:
+        x._writable()  # NumPy refuses a read-only array before it looks at the index.
+        raise
 
 
 def _is_worth_recording(view: View) -> bool:

@@ -49,7 +49,7 @@ def test_bad_input_gets_one_message(tmp_path):
     process = convert(tmp_path, "a.h5", "b.npy", "-n", 2)
     assert (process.returncode, process.stdout) == (1, "")
     assert process.stderr == (
-        "Error: cannot load 'a.h5': it holds several arrays.\n"
+        "Error: cannot convert 'a.h5': it holds several arrays.\n"
         "Pass one of these as --name: 'u', 'v'.\n"
     )
 

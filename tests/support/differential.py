@@ -113,6 +113,9 @@ def _assert_raises(wanted, function, arrays):
         function(*arrays)
     except kind:
         return
+    except Exception as error:
+        error.add_note(f"NumPy raises {wanted!r}")
+        raise
     raise AssertionError(f"NumPy raises {wanted!r}")
 
 

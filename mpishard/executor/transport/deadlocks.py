@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from graphlib import CycleError, TopologicalSorter
 from itertools import count
 from typing import Any, ClassVar, NamedTuple
@@ -191,11 +191,17 @@ def linger() -> None:
     if not Channel.open:
         with suppress(MPI.Exception):  # Not every launcher keeps names.
             MPI.Publish_name(_farewell(finished.rank), finished.text)
-    arrivals, pause = [each.control.Ibarrier() for each in Channel.open], 1e-4
-    while not MPI.Request.Testall(arrivals):
-        time.sleep(pause := min(1.2 * pause, _TICK))  # Leaves the core to those still at work.
-        for each in Channel.open:
-            each.serve(finished, None)
+
+    def serve_until(done: Callable[[], bool]) -> None:
+        pause = 1e-4
+        while not done():
+            time.sleep(pause := min(1.2 * pause, _TICK))  # Leaves the core to those still at work.
+            for each in Channel.open:
+                each.serve(finished, None)
+
+    # UCX complains of a message that nobody has received, so every question gets its answer.
+    serve_until(lambda: not any(each.asked for each in Channel.open))
+    serve_until(partial(MPI.Request.Testall, [each.control.Ibarrier() for each in Channel.open]))
 
 
 def duplicated(comm: MPI.Intracomm) -> MPI.Intracomm:

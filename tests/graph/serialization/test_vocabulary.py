@@ -23,7 +23,7 @@ LEFT_OUT = {
     "reads or writes a file": """load save describe_load file_info checkpoint_agree checkpoint_begin
         checkpoint_commit checkpoint_discard checkpoint_find checkpoint_open checkpoint_prune
         checkpoint_requested checkpoint_requeue describe_dataset save_dataset""",
-    "needs a generator": "draw entropy seek_generator tell_generator",
+    "needs a generator": "draw entropy numpy_draw seek_generator tell_generator",
     "is refused or replaced while jit traces": "gather item mask_offsets start_halo",
     "is made by a pass, after a program is saved": "combine fused termwise",
 }

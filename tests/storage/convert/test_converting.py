@@ -105,7 +105,7 @@ def test_labels_that_do_not_fit_are_left_out(folder):
 
 @pytest.mark.spmd(2, algorithms=[""])
 def test_refusals_change_nothing(folder):
-    for name, a in {"u": FIELD, "when": np.zeros(2000, "M8[s]")}.items():
+    for name, a in {"u": FIELD, "when": np.zeros(2000, "M8[s]"), "x": FIELD}.items():
         ms.save(folder / "a.zarr", a, name=name)
     ms.save(folder / "kept.h5", FIELD, name="precious")
     once(lambda: np.save(folder / "objects.npy", np.zeros(2, object)))
@@ -116,7 +116,7 @@ def test_refusals_change_nothing(folder):
         ("a.zarr", "b.npy", [], "several arrays.*\n.*'u', 'when'"),
         ("a.zarr", "b.h5", ["v"], "no array named 'v'.*\n.*'u', 'when'"),
         ("a.zarr", "b.npy", ["u", "when"], "room for one"),
-        ("a.zarr", "b.h5", [], f"cannot save '{folder}/b.h5': HDF5 has no type"),
+        ("a.zarr", "b.h5", ["u", "when"], f"cannot save '{folder}/b.h5': HDF5 has no type"),
         ("a.zarr", "kept.h5", [], "would lose 'precious'"),
         ("a.zarr", "text.nc", [], "cannot be read, so it is not replaced"),
         ("a.zarr", "a.zarr/", [], "same file"),

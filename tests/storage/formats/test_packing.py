@@ -65,11 +65,9 @@ def write_classic(path, cases):
         for name, (stored, attrs) in cases.items():
             variable = file.createVariable(name, stored.dtype, dims)
             variable[:] = stored
-            variable.setncatts(
-                {key.replace("_Fill", "Fill_"): value for key, value in attrs.items()}
-            )
-            if "_FillValue" in attrs:  # The library would cast it.
-                variable.renameAttribute("Fill_Value", "_FillValue")
+            variable.setncatts({key.replace("_Fill", "xFill"): x for key, x in attrs.items()})
+    # The library would cast a fill value, and its way to rename one is not safe beside threads.
+    path.write_bytes(path.read_bytes().replace(b"xFillValue", b"_FillValue"))
 
 
 def write_hdf5(path, cases):
