@@ -50,6 +50,7 @@ test-image:
 
 bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/physics/run.py
 	$(BIN)/mpishard run -n 2 benchmarks/datasets.py
 	$(BIN)/mpishard run -n 2 benchmarks/walks.py
 	$(BIN)/python benchmarks/scripts.py

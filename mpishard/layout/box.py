@@ -81,3 +81,19 @@ def stretch(box: Box, start: int, stop: int) -> Iterator[Box]:
             end = min(width, column + stop - start)
             yield from ((rows[row : row + 1], *inner) for inner in stretch(rest, column, end))
             start += end - column
+
+
+def hull(a: range, b: range) -> range:
+    return range(min(a.start, b.start), max(a.stop, b.stop)) if a and b else a or b
+
+
+def around(inner: Box, outer: Box) -> Iterator[Box]:
+    """The part of `outer` that `inner` leaves, as slabs. The first are those of dimension 0."""
+    inner = tuple(map(overlap, inner, outer))
+    if not all(inner):
+        yield outer
+        return
+    for dim, (kept, elements) in enumerate(zip(inner, outer)):
+        for side in range(elements.start, kept.start), range(kept.stop, elements.stop):
+            if side:
+                yield (*inner[:dim], side, *outer[dim + 1 :])

@@ -9,6 +9,7 @@ from numbers import Real
 import numpy as np
 
 from mpishard.errors import ShardingError, whole_number
+from mpishard.planner.joint import Joint
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.route import Route
 from mpishard.planner.steps import Move
@@ -61,20 +62,29 @@ class Cost:
     """An estimate from latency and bandwidth, for comparing plans."""
 
 
-def cost_of(steps: Sequence[Move | Reduce], network: Network) -> Cost:
+def cost_of(steps: Sequence[Move | Reduce | Joint], network: Network) -> Cost:
     received: Counter[int] = Counter()
     messages: Counter[int] = Counter()
-    for step in steps:
+    parts = [part for step in steps for part in getattr(step, "moves", [step])]
+    for step in parts:
         for route in step.routes:
             traffic, itemsize = route.traffic, step.dtype.itemsize
             received.update({r: n * itemsize for r, n in zip(traffic.ranks, traffic.received)})
             messages.update(dict(zip(traffic.ranks, traffic.messages)))
+    apart = max(messages.values(), default=0)
+    for joint in (step for step in steps if isinstance(step, Joint)):
+        messages.update(joint.messages)
+        for route in joint.routes:
+            messages.subtract(dict(zip(route.traffic.ranks, route.traffic.messages)))
+    spared = (apart - max(messages.values(), default=0)) * min(
+        network.latency, network.node_latency
+    )
     return Cost(
         total_bytes=received.total(),
         max_bytes=max(received.values(), default=0),
         messages=max(messages.values(), default=0),
         scratch_bytes=max((step.scratch_bytes for step in steps), default=0),
-        seconds=seconds_of(steps, network),
+        seconds=seconds_of(parts, network) - spared,
     )
 
 

@@ -9,6 +9,7 @@ from mpishard.errors import listing
 from mpishard.layout.box import Shape
 from mpishard.layout.sharding import Sharding
 from mpishard.planner.cost import Cost, Network, cost_of
+from mpishard.planner.joint import Joint
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 from mpishard.planner.units import counted, size_text, time_text
@@ -48,16 +49,19 @@ def sharding_text(sharding: Sharding, ndim: int) -> str:
     return text
 
 
-def step_text(step: Move | Reduce) -> str:
+def step_text(step: Move | Reduce | Joint) -> str:
     cost = cost_of([step], Network())
     size, messages = size_text(cost.max_bytes), counted(cost.messages, "message")
     if not cost.total_bytes:
         traffic = "no messages"
-    elif cost.total_bytes != cost.max_bytes * step.route.target.mesh.size:
+    elif cost.total_bytes != cost.max_bytes * step.routes[0].target.mesh.size:
         traffic = f"up to {size} into a rank, {messages}"
     else:
         traffic = f"{size} into each rank, {messages}"
-    return f"{'  '.join(_step_fields(step))}   {traffic}"
+    fields = (
+        [step.op, f"of {len(step.moves)} arrays"] if isinstance(step, Joint) else _step_fields(step)
+    )
+    return f"{'  '.join(fields)}   {traffic}"
 
 
 def _step_fields(step: Move | Reduce) -> Iterator[str]:

@@ -5,18 +5,14 @@ import json
 import os
 import weakref
 
-import numpy as np
 import pytest
 from support import jobs
 
 import mpishard as ms
 from mpishard.executor import communicator, in_flight
 from mpishard.executor.context import current
-from mpishard.executor.memory.buffers import Buffers
-from mpishard.ops.loops import choice
-from mpishard.ops.loops.codegen import disk
-from mpishard.ops.loops.codegen.compiled import CompiledKernel
-from mpishard.ops.loops.loop import Input, Loop, Node, Output
+from mpishard.ops.loops.codegen import compiler, disk
+from mpishard.ops.loops.codegen.emitter import Emitter
 
 ROUNDS = 100
 
@@ -100,18 +96,12 @@ def test_steps_with_many_peers_fill_the_caches_sooner(monkeypatch):
     assert ms.simulate(kept, 4)[0] <= 3
 
 
-def test_only_so_many_loops_are_compiled(monkeypatch):
-    monkeypatch.setattr(choice, "MOST_COMPILED", 2)
-    buffers, dtype = Buffers(), np.dtype(float)
-
-    def is_compiled(function):
-        loop = Loop(1, (Input(dtype),), (Node(function, (0, 0), dtype),), (Output(1, dtype),))
-        return isinstance(choice.kernel_for(loop, buffers, 1 << 20), CompiledKernel)
-
-    assert list(map(is_compiled, (np.add, np.multiply, np.add))) == [True] * 3
-    with pytest.warns(RuntimeWarning, match="2 different loops .* run as NumPy") as caught:
-        assert list(map(is_compiled, (np.subtract, np.maximum, np.add))) == [False, False, True]
-    assert [each.filename for each in caught] == [__file__]
+def test_machine_code_that_nothing_refers_to_is_freed():
+    emit = Emitter()
+    emit.ret(emit.word(emit.table, 0))
+    library = weakref.ref(compiler.code_for(emit.module).library)
+    gc.collect()
+    assert library() is None
 
 
 def test_the_disk_cache_keeps_its_newest_entries_and_other_files(monkeypatch, tmp_path):

@@ -7,14 +7,18 @@ from importlib.metadata import files
 
 import numpy as np
 import pytest
+from support.differential import assert_matches
 from support.graphs import EXPRESSIONS
 
 import mpishard as ms
+from mpishard.executor.memory.cuda import CudaBuffers
+from mpishard.ops.loops import choice
+from mpishard.ops.loops.codegen.body import LIBRARY, body_of
 from mpishard.ops.loops.codegen.cuda import CudaKernel
 from mpishard.ops.loops.codegen.cuda_source import OPTIONS, cuda_source
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
 
-TYPES = ["?", "i1", "u2", "i8", "u8", "f4", "f8"]
+TYPES = ["?", "i1", "u2", "i8", "u8", "f4", "f8", "c8", "c16"]
 
 
 @pytest.fixture
@@ -32,12 +36,20 @@ def every_function(dtype):
             if set(given) == {dtype}:
                 nodes.append(Node(ufunc, (0, 1)[: ufunc.nin], found))
     outputs = [Output(2 + n, node.dtype) for n, node in enumerate(nodes)]
-    return Loop(
-        2, (Input(dtype),) * 2, tuple(nodes), (*outputs, Output(0, dtype, np.maximum, (0,)))
-    )
+    total = Output(0, dtype, np.add if dtype.kind == "c" else np.maximum, (0,))
+    return Loop(2, (Input(dtype),) * 2, tuple(nodes), (*outputs, total))
+
+
+def is_approximated(ufunc, dtype):
+    dtype = np.dtype(dtype)
+    node = Node(ufunc, (0, 0)[: ufunc.nin], ufunc.resolve_dtypes((*[dtype] * ufunc.nin, None))[-1])
+    body = body_of(Loop(1, (Input(dtype),), (node,), (Output(1, node.dtype),)))
+    return any(each.name in LIBRARY or each.literal == "180.0" for each in body.operations)
 
 
 def edges(dtype):
+    if np.dtype(dtype).kind == "c":
+        return np.array([0, 1, -2j, 1.5 - 3j, -7 + 0.25j], dtype)
     if np.dtype(dtype).kind == "f":
         return np.array([0, -1.5, 2.5, 7, np.inf, -np.inf, np.nan, np.finfo(dtype).max], dtype)
     ends = [] if dtype == "?" else [np.iinfo(dtype).min, np.iinfo(dtype).max]
@@ -76,8 +88,14 @@ def test_every_function_has_numpys_values(cupy, dtype):
     for (ufunc, *_), found in zip(loop.nodes, outputs):
         with np.errstate(all="ignore"):
             wanted = np.broadcast_to(ufunc(*(a, b)[: ufunc.nin]), shape)
-        np.testing.assert_array_equal(found.get(), wanted, ufunc.__name__, strict=True)
-    np.testing.assert_array_equal(largest.get(), a.max())
+        if (np.dtype(dtype).kind == "c" and wanted.dtype != bool) or is_approximated(ufunc, dtype):
+            tolerance = 4 * np.finfo(wanted.dtype).eps
+            np.testing.assert_allclose(
+                found.get(), wanted, tolerance, err_msg=ufunc.__name__, strict=True
+            )
+        else:
+            np.testing.assert_array_equal(found.get(), wanted, ufunc.__name__, strict=True)
+    np.testing.assert_array_equal(largest.get(), loop.outputs[-1].reduction.reduce(a.ravel()))
 
 
 @pytest.mark.usefixtures("compiler")
@@ -101,3 +119,34 @@ def test_a_step_runs_in_generated_kernels(cupy, monkeypatch):
     np.testing.assert_allclose(total, wanted[0], 1e-12)
     np.testing.assert_array_equal(peaks.gather(), wanted[1])
     assert launches or ms.rank()
+
+
+def test_only_so_many_loops_are_compiled(cupy, monkeypatch):
+    monkeypatch.setattr(choice, "MOST_CUDA_KERNELS", 2)
+    buffers, dtype = CudaBuffers(), np.dtype(float)
+
+    def is_compiled(function):
+        loop = Loop(1, (Input(dtype),), (Node(function, (0, 0), dtype),), (Output(1, dtype),))
+        return isinstance(choice.Kernels(buffers, is_compiled=True)[loop], CudaKernel)
+
+    assert list(map(is_compiled, (np.add, np.multiply, np.add))) == [True] * 3
+    with pytest.warns(RuntimeWarning, match="2 different loops .* call by call") as caught:
+        assert list(map(is_compiled, (np.subtract, np.maximum, np.add))) == [False, False, True]
+    assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+def test_a_sweep_with_functions_rolls_and_complex_numbers(cupy):
+    def step(u):
+        for _ in range(2):
+            flux = np.logaddexp(np.tanh(u), u**3)
+            u -= 0.1 * (np.roll(flux, 1, 0) - np.roll(flux, -1, 1))
+            u[0] = 0.5
+        wave = np.exp(2j * u)
+        return wave / abs(wave + 2).sum(1, keepdims=True), wave.sum()
+
+    a = np.random.default_rng(0).random((400, 401))
+    u = ms.shard(a, ms.Sharding(ms.make_mesh((-1,), ("x",), device="cuda"), "x"))
+    assert len(ms.jit(step).lower(u).kernels) == 1
+    assert_matches(ms.jit(step)(u), step(a), 1e-11)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -23,6 +24,7 @@ Array: TypeAlias = NDArray[Any]
 Pairs: TypeAlias = list[tuple[Array, Array]]
 """Views to copy, as (from, to)."""
 
+_PAGE, _LARGEST_KEPT_WORKSPACE = 4096, 64 << 20
 _DLPACK_GPUS = (2, 13)  # kDLCUDA and kDLCUDAManaged
 
 
@@ -50,10 +52,12 @@ class Buffers:
         self.pool = Pool()
         self.scratch_users: WeakSet[TaskKeeper] = WeakSet()
         """Those who keep views of the scratch, and must let go when it is outgrown."""
-        self.compiled_loops: set[Hashable] = set()
+        self.cuda_kernels: set[Hashable] = set()
         self.is_done_compiling = False
         self.work_in_strips: dict[Hashable, list[int]] | None = None
-        """For a controller, whose loops may never come again: what each has cost uncompiled."""
+        """For a controller, whose loops may never come again: what each set of them has cost
+        uncompiled. A loop that has been compiled is a key too."""
+        self._workspaces: list[Bytes] = []
 
     def check(self, dtype: np.dtype[Any]) -> None:
         """Raise if this device cannot hold the dtype."""
@@ -119,6 +123,20 @@ class Buffers:
             self.drop_scratch()
             self._scratch = self.allocate(size)
         return self._scratch
+
+    def take_workspace(self, size: int) -> Bytes | None:
+        """Memory for a sweep's small arrays, which begins a page. A GPU allocates each on its own."""
+        if self.device != "cpu":
+            return None
+        with suppress(IndexError):
+            if len(kept := self._workspaces.pop()) >= size:
+                return kept
+        memory = np.empty(size + _PAGE, np.uint8)
+        return memory[-self.address(memory) % _PAGE :]
+
+    def return_workspace(self, memory: Bytes | None) -> None:
+        if memory is not None and len(memory) <= _LARGEST_KEPT_WORKSPACE:
+            self._workspaces[:] = [memory]
 
     def drop_scratch(self) -> None:
         self._scratch = np.empty(0, np.uint8)

@@ -13,8 +13,9 @@ from mpishard.ops.core import RunTimeStep, Spec
 from mpishard.ops.core.plan import Step
 from mpishard.ops.fourier.stages import Stage
 from mpishard.ops.loops.loop import Loop
-from mpishard.ops.loops.plan import Access
 from mpishard.ops.loops.scalar import scalar_op
+from mpishard.ops.loops.sweeps.sweep import Access, Sweep
+from mpishard.ops.loops.sweeps.sweep import Stage as SweepStage
 from mpishard.planner.printing import array_text, sharding_text, step_text
 from mpishard.planner.units import size_text
 
@@ -22,7 +23,7 @@ _INDENT = "    "
 _LONGEST = 60
 """Of a parameter, or of a part of a formula, in characters."""
 _HIDDEN = {"spec", "sharding", "shardings", "splits", "results", "writes", "shares", "observable"}
-_HIDDEN |= {"loop", "space", "reads", "stores", "aliased"}
+_HIDDEN |= {"sweep", "space"}
 """Parameters that the results or the formula show, or that only the passes care about."""
 
 
@@ -66,21 +67,27 @@ class Printer:
 
     def _details(self, each: Instruction) -> Iterator[str]:
         yield from map(_step, each.plan.steps)
-        if (loop := each.parameters.get("loop")) is not None:
-            new = map(self._name, each.results)
-            inputs = [self._element(each, access) for access in each.parameters["reads"]]
-            outputs = [
-                self._element(each, at) if at else next(new) for at in each.parameters["stores"]
-            ]
-            yield from formula(loop, inputs, outputs)
+        if sweep := each.parameters.get("sweep"):
+            yield from self._stages(each, sweep)
         for name, graph in each.subgraphs.items():
             yield f"{name}:"
             yield from (_INDENT + line for line in self.lines(graph))
 
-    def _element(self, each: Instruction, access: Access) -> str:
-        """`%0[+1,+2]` is that far from the loop's own element."""
-        name, shift = self._name(each.operands[access[0]]), access[1] or ()
-        return f"{name}[{','.join(f'{by:+}' for by in shift)}]" if any(shift) else name
+    def _stages(self, each: Instruction, sweep: Sweep) -> Iterator[str]:
+        """A temporary, which stays in cache, is called `$0`."""
+        values, temporaries = {"operand": each.operands, "result": each.results}, count()
+        names = [
+            self._name(values[x.role][x.source]) if x.role in values else f"${next(temporaries)}"
+            for x in sweep.fields
+        ]
+        for stage in sweep.stages:
+            inputs, outputs = (
+                [names[x.field] + _subscript(x, stage, sweep) for x in accesses]
+                for accesses in (stage.reads, stage.writes)
+            )
+            is_whole = stage.shape == each.parameters["space"].shape
+            *lines, last = formula(stage.loop, inputs, outputs)
+            yield from (*lines, last if is_whole else f"{last}   over {_parameter(stage.shape)}")
 
     def _name(self, value: Value) -> str:
         if value not in self._names:
@@ -89,6 +96,18 @@ class Printer:
 
     def _defined(self, value: Value) -> str:
         return f"{self._name(value)}: {spec_text(value.spec, self._mesh)}"
+
+
+def _subscript(access: Access, stage: SweepStage, sweep: Sweep) -> str:
+    """`[+1,0]` is one row past the loop's own element, in column 0. `j+1` names the loop's dimension."""
+    shape, entries = sweep.fields[access.field].shape, []
+    for usual, (dim, at) in enumerate(
+        zip(access.dims, access.first), len(stage.shape) - len(shape)
+    ):
+        letter = "" if dim in (None, usual) else chr(ord("i") + (dim or 0))
+        entries.append(str(at) if dim is None else letter + f"{at:+}" * bool(at or not letter))
+    is_plain = all(text == "+0" or length == 1 for text, length in zip(entries, shape))
+    return "" if is_plain else f"[{','.join(entries)}]"
 
 
 def spec_text(spec: Spec, usual: Mesh | None = None) -> str:

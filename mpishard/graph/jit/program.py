@@ -15,7 +15,7 @@ from mpishard.layout.mesh import describe
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import RunTimeStep
 from mpishard.ops.core.plan import Step
-from mpishard.ops.loops.fused import fused_p
+from mpishard.ops.loops.sweeps.fused import fused_p
 from mpishard.planner.cost import Cost, Network, cost_of
 from mpishard.planner.printing import cost_text
 from mpishard.planner.units import counted

@@ -12,6 +12,7 @@ from mpishard.layout.lazy import lazy
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import is_replicated
 from mpishard.ops.core.operands import Spec
+from mpishard.planner.joint import Joint
 from mpishard.planner.reduce import Reduce
 from mpishard.planner.steps import Move
 
@@ -36,7 +37,7 @@ class RunTimeStep:
         return f"<step {self.op}, sized at run time>"
 
 
-Step: TypeAlias = Move | Reduce | RunTimeStep
+Step: TypeAlias = Move | Reduce | Joint | RunTimeStep
 
 
 @dataclass(eq=False)

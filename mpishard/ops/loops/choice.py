@@ -1,80 +1,141 @@
-"""Chooses a loop's back end."""
+"""Chooses the back end of a sweep's loops. The compiler is imported only when it is needed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
+from mpishard.executor.context import Place
 from mpishard.executor.memory.buffers import Buffers
+from mpishard.executor.threads import thread_count
 from mpishard.ops.core import Routine
 from mpishard.ops.core.complaints import warn
 from mpishard.ops.loops.blocked import blocked_kernel
-from mpishard.ops.loops.codegen.compiled import CompiledKernel
-from mpishard.ops.loops.codegen.cuda import CudaKernel
-from mpishard.ops.loops.codegen.expressions import Unsupported
+from mpishard.ops.loops.calls import Call
+from mpishard.ops.loops.codegen import cuda
+from mpishard.ops.loops.codegen.body import Unsupported
+from mpishard.ops.loops.codegen.nest import NARROW
 from mpishard.ops.loops.loop import Kernel, Loop
+from mpishard.ops.loops.mixed import MixedKernel
+from mpishard.ops.loops.scalar import scalar_op
 
 WORTH_COMPILING = 1 << 16
 """On a smaller block, a compilation would take thousands of calls to pay for itself."""
-MOST_COMPILED = 512
-"""Neither Numba nor CuPy ever frees machine code, and Numba's takes half a MiB for each loop."""
+MOST_CUDA_KERNELS = 512
+"""CuPy never frees their code."""
+WORTH_A_THREAD = 1 << 20
+_ONE_COMPILATION, _LOADING_THE_COMPILER = 3 * 10**7, 15 * 10**7
+"""These three are in cheap operations on one element, which take half a nanosecond each in NumPy."""
+_MOST_REMEMBERED = 4096
 
 
-_ONE_COMPILATION, _LOADING_THE_COMPILER = 10**8, 5 * 10**8
-"""In operations on one element, each of which takes about half a nanosecond in strips."""
-_MOST_ACCOUNTS = 4096
+class Kernels(dict[Loop, Kernel]):
+    """Makes each when it is first asked for."""
 
+    def __init__(self, buffers: Buffers, is_compiled: bool, threads: int = 1) -> None:
+        self.buffers, self.is_compiled, self.threads = buffers, is_compiled, threads
 
-def kernel_for(loop: Loop, buffers: Buffers, elements: int) -> Kernel:
-    """`elements` is the size of the largest block, so all ranks choose alike and replicas stay equal."""
-    blocked = blocked_kernel(loop, buffers)
-    copies = not loop.nodes and not any(output.reduction for output in loop.outputs)
-    known = buffers.compiled_loops
-    if elements < WORTH_COMPILING or copies:
-        return blocked
-    if len(known) >= MOST_COMPILED and loop not in known:
-        if not buffers.is_done_compiling:
-            buffers.is_done_compiling = True
-            warn(
-                f"{MOST_COMPILED} different loops have been compiled, and their code is never freed, "
-                "so further ones run as NumPy, which is slower.\nBuild fewer different functions: "
-                "pass what varies as an argument of one."
-            )
-        return blocked
-    try:
-        kernel = (
-            CompiledKernel(loop, blocked)
-            if buffers.xp is np
-            else CudaKernel(loop, buffers.xp, blocked)
+    def __missing__(self, loop: Loop) -> Kernel:
+        is_mixed = self.is_compiled and len(loop.nodes) > 1 and not self._compiles(loop)
+        kernel = self[loop] = (
+            MixedKernel(loop, self.buffers, self._compiles, self._whole)
+            if is_mixed
+            else self._whole(loop)
         )
-    except Unsupported:
-        return blocked
-    known.add(loop)
-    return kernel
+        return kernel
+
+    def are_native(self, loops: Iterable[Loop]) -> bool:
+        """Whether machine code can call them all."""
+        on_host = self.is_compiled and self.buffers.xp is np
+        return on_host and all(isinstance(self[x], _host().CompiledKernel) for x in loops)
+
+    def joined(self, calls: Sequence[Call], height: int) -> Any:
+        return _host().CompiledCalls(calls, height)
+
+    def is_one_pass(self, call: Call) -> bool:
+        """NumPy's kernel makes strips of its own."""
+        is_turned = self.are_native([call.loop]) and any(1 < n <= NARROW for n in call.shape)
+        return not (is_turned or isinstance(self[call.loop], MixedKernel))
+
+    def _compiles(self, loop: Loop) -> bool:
+        try:
+            (_host() if self.buffers.xp is np else cuda).check(loop)
+        except Unsupported:
+            return False
+        return True
+
+    def _whole(self, loop: Loop) -> Kernel:
+        buffers, blocked = self.buffers, blocked_kernel(loop, self.buffers)
+        if not (self.is_compiled and self._compiles(loop) and _has_room_for(loop, buffers)):
+            return blocked
+        if buffers.xp is np:
+            kernel: Kernel = _host().CompiledKernel(loop, blocked)
+            return kernel
+        buffers.cuda_kernels.add(loop)
+        return cuda.CudaKernel(loop, buffers.xp, blocked)
 
 
 def until_it_pays(
-    loop: Loop, buffers: Buffers, elements: int, routine_for: Callable[[Kernel], Routine]
+    loops: Sequence[Loop],
+    place: Place,
+    elements: int,
+    may_use_threads: bool,
+    routine_for: Callable[[Kernels], Routine],
 ) -> Routine:
-    """Runs the loop in strips until that has cost about as much as compiling it would.
+    """A controller runs loops in NumPy until that has cost about as much as compiling them would.
 
-    It counts work and reads no clock, so that all ranks, and all runs, change over at the same call.
+    `elements` is the size of the largest block. This counts work and reads no clock, so that all
+    ranks, and all runs, change over at the same call.
     """
-    accounts = buffers.work_in_strips
-    if accounts is None or loop in buffers.compiled_loops:
-        return routine_for(kernel_for(loop, buffers, elements))
-    if len(accounts) > _MOST_ACCOUNTS:
+    buffers, accounts = place.buffers, place.buffers.work_in_strips
+    costs = (
+        1 + sum(scalar_op(x.function).cost for x in each.nodes) for each in loops if each.nodes
+    )
+    work = elements * (sum(costs) + any(x.reduction for each in loops for x in each.outputs))
+    if elements < WORTH_COMPILING or not work:
+        return routine_for(Kernels(buffers, is_compiled=False))
+
+    def compiled() -> Routine:
+        kernels = Kernels(buffers, is_compiled=True)
+        if may_use_threads and kernels.are_native(loops):
+            kernels.threads = max(1, min(thread_count(place.communicator), work // WORTH_A_THREAD))
+        if accounts is not None:
+            accounts.update((each, []) for each in loops)
+        return routine_for(kernels)
+
+    if accounts is None or not (new := frozenset(loops).difference(accounts)):
+        return compiled()
+    if len(accounts) > _MOST_REMEMBERED:
         accounts.clear()
-    own, total = accounts.setdefault(loop, [0]), accounts.setdefault(None, [0])
-    work = elements * (len(loop.nodes) + len(loop.outputs)) * (elements >= WORTH_COMPILING)
-    routine = routine_for(blocked_kernel(loop, buffers))
+    own, total = accounts.setdefault(new, [0]), accounts.setdefault(None, [0])
+    routine: Routine | None = None
 
     def run(operands: tuple[Any, ...]) -> Any:
         nonlocal routine, work
         own[0] += work
         total[0] += work
-        if work and own[0] > _ONE_COMPILATION and total[0] > _LOADING_THE_COMPILER:
-            routine, work = routine_for(kernel_for(loop, buffers, elements)), 0
+        if work and own[0] > _ONE_COMPILATION * len(new) and total[0] > _LOADING_THE_COMPILER:
+            routine, work = compiled(), 0
+        routine = routine or routine_for(Kernels(buffers, is_compiled=False))
         return routine(operands)
 
     return run
+
+
+def _host() -> Any:
+    return import_module("mpishard.ops.loops.codegen.compiled")
+
+
+def _has_room_for(loop: Loop, buffers: Buffers) -> bool:
+    known = buffers.cuda_kernels
+    if buffers.xp is np or len(known) < MOST_CUDA_KERNELS or loop in known:
+        return True
+    if not buffers.is_done_compiling:
+        buffers.is_done_compiling = True
+        warn(
+            f"{MOST_CUDA_KERNELS} different loops have been compiled, and CuPy never frees their code, "
+            "so further ones run call by call, which is slower.\nBuild fewer different functions: "
+            "pass what varies as an argument of one."
+        )
+    return False

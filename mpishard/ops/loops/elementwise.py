@@ -1,7 +1,4 @@
-"""Functions of single elements, with broadcasting: into a new array, or into a given one.
-
-Each is a loop of one node. Operands that come in one piece take a short way past the engine.
-"""
+"""Functions of single elements, with broadcasting: into a new array, or into a given one."""
 
 from __future__ import annotations
 
@@ -32,9 +29,7 @@ from mpishard.ops.core import (
 )
 from mpishard.ops.core.operands import no_elements
 from mpishard.ops.core.plan import Step
-from mpishard.ops.loops.engine import LoopRoutine
-from mpishard.ops.loops.loop import Input, Loop, Node, Output
-from mpishard.ops.loops.plan import PlacedLoop
+from mpishard.ops.loops.patchwise import patchwise
 from mpishard.ops.loops.scalar import NUMPY_OPTIONS, Options, cast, scalar_op, unknown_option
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition, partition
@@ -212,7 +207,10 @@ class _Routine:
             if out[:2] == value[:2] and out.dtype.names is None:
                 return self._move
         if fetches and any(len(fetch.boxes) > 1 for fetch in fetches):
-            return self._one_node().run
+            shape = shape_of(self._work.divided.result(0).layout.box(self._place.rank))
+            return patchwise(
+                self._call, fetches, self._frames, shape, self._place, self._work.may_raise
+            )
         if self._work.may_raise or not all(fetch.in_place for fetch in fetches):
             return self._one_call
         if not self._frames:
@@ -239,27 +237,6 @@ class _Routine:
             elements = [x.local if type(x) is Block else x for x in read]
         guarded(self._place, self._work.may_raise, partial(self._call, elements, outs))
         return results[0] if len(results) == 1 else tuple(results) or None
-
-    def _one_node(self) -> LoopRoutine:
-        specs, space, call = self._work.specs, self._work.divided.result(0), self._call
-        read, dtypes = range(not self._frames, len(specs)), self._work.dtypes
-        loop = Loop(
-            len(space.shape),
-            tuple(Input(specs[n].dtype, getattr(specs[n], "weak", None)) for n in read),
-            (Node(self._function, tuple(range(len(read))), dtypes[0], self._options),),
-            tuple(Output(len(read), dtype) for dtype in dtypes),
-        )
-        stores = (None,) * len(self._frames) or ((0, (0,) * loop.ndim),)
-        reads, results = tuple((n, None) for n in read), tuple(each.spec for each in self._frames)
-        writes, aliased = ((), ()) if results else ((0,), tuple(read))
-        return LoopRoutine(
-            PlacedLoop(specs, loop, space, reads, stores, results, writes, aliased),
-            self._place,
-            lambda shape, inputs, outputs: call(list(inputs), list(outputs)),
-            dict(enumerate(self._fetches)),
-            direct=True,
-            may_raise=self._work.may_raise,
-        )
 
     def _small_ufunc(self) -> Routine:
         function, wrap, otherwise = self._function, self._frames[0].wrap, self._one_call

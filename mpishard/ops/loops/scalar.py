@@ -1,18 +1,23 @@
 """The table of scalar operations: each one's name in saved programs, its cost and its code.
 
 Names are only ever added, so that old programs keep loading. Code is given by the kind of NumPy's own
-loop, and gives NumPy's bits: `{0}` and `{1}` are the operands, already of its type `{T}`. Left to NumPy
-are the functions that it approximates with SIMD code of its own (exp, log, sin, power).
+loop, as a function of terms that have that loop's type already. It gives NumPy's bits, unless it calls
+the math library.
 """
 
 import builtins
 import operator
 from collections.abc import Callable, Container, Mapping
+from functools import partial
 from inspect import signature
+from math import pi
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
-from numpy._core import umath
+
+from mpishard.ops.core.numpy_internals import umath
+from mpishard.ops.loops import formulas
+from mpishard.ops.loops.terms import Complex, call, is_finite, is_infinite, is_nan, pick
 
 F = TypeVar("F", bound=Callable[..., Any])
 Options: TypeAlias = tuple[tuple[str, Any], ...]
@@ -28,13 +33,9 @@ class ScalarOp(NamedTuple):
     name: str | None = None
     cost: int = COSTLY
     symbol: str | None = None
-    code: Mapping[str, str] = {}
-    cuda: str | None = None
-    """The template that stands for the code where C's operator is not Python's."""
+    code: Mapping[str, Callable[..., Any]] = {}
     reduction: str | None = None
     """The all_reduce that combines its partial results."""
-    orders: bool = False
-    """Whether it compares. On a NaN the processor calls that invalid, and NumPy does not."""
     composite: bool = False
     """Whether it is written in terms of the others, so that a compiler can expand it."""
     options: tuple[str, ...] = ()
@@ -83,7 +84,7 @@ def _members(prefix: str, module: Any, names: str = "") -> None:
 def _row(function: Any, cost: int = COSTLY, symbol: str | None = None, **columns: Any) -> None:
     """A keyword that is no column lists kinds, and gives their code."""
     kinds = [key for key in columns if key not in ScalarOp._fields]
-    code = {kind: text for key in kinds for text in [columns.pop(key)] for kind in key}
+    code = {kind: each for key in kinds for each in [columns.pop(key)] for kind in key}
     SCALAR_OPS[id(function)] = ScalarOp(scalar_op(function).name, cost, symbol, code, **columns)
 
 
@@ -106,87 +107,112 @@ for _kind in (np.dtype(code).type for code in "?bBhHiIlLqQefdgFDG"):
     _name(f"numpy.{_kind.__name__}", _kind)
 _name("cast", cast)
 
-# Numba assumes that signed integers do not overflow, so they wrap as unsigned ones.
-_SUM, _DIFFERENCE, _PRODUCT = (f"{{T}}(u8({{0}}) {sign} u8({{1}}))" for sign in "+-*")
-_NEGATIVE = "{T}(u8(0) - u8({0}))"
-_SIGNED_DIVISOR = "pick(({1} == 0) | ({1} == -1), {T}(1), {1})"
-_DIVISOR = "pick({1} == 0, {T}(1), {1})"
-_IN_WORD = "u8({1}) < u8(64)"
 
-_row(np.add, CHEAP, "+", f="{0} + {1}", iu=_SUM, b="{0} | {1}", reduction="sum")
-_row(np.subtract, CHEAP, "-", f="{0} - {1}", iu=_DIFFERENCE)
-_row(np.multiply, CHEAP, "*", f="{0} * {1}", iu=_PRODUCT, b="{0} & {1}", reduction="product")
-_row(np.square, CHEAP, f="{0} * {0}", iu="{T}(u8({0}) * u8({0}))")
-_row(np.divide, COSTLY, "/", f="{0} / {1}")
-_row(np.reciprocal, f="{T}(1) / {0}")
-_row(np.power, COSTLY, "**")
-_row(
-    np.floor_divide,
-    symbol="//",
-    i="pick({1} == 0, {T}(0), pick({1} == -1, "
-    + _NEGATIVE
-    + ", {T}({0} // "
-    + _SIGNED_DIVISOR
-    + ")))",
-    u="pick({1} == 0, {T}(0), {T}({0} // " + _DIVISOR + "))",
-    cuda="quotient",
-)
+def _same(x: Any) -> Any:
+    return x
+
+
+def _by_parts(function: Callable[..., Any]) -> Callable[..., Complex]:
+    return lambda *operands: Complex(*map(function, *operands))
+
+
+_add, _sub, _mul, _neg = operator.add, operator.sub, operator.mul, operator.neg
+_and, _or, _xor, _product = operator.and_, operator.or_, operator.xor, formulas.complex_product
+
+_row(np.add, CHEAP, "+", fiu=_add, b=_or, c=_by_parts(_add), reduction="sum")
+_row(np.subtract, CHEAP, "-", fiu=_sub, c=_by_parts(_sub))
+_row(np.multiply, CHEAP, "*", fiu=_mul, b=_and, c=_product, reduction="product")
+_row(np.square, CHEAP, fiu=lambda x: x * x, c=lambda z: _product(z, z))
+_row(np.divide, COSTLY, "/", f=operator.truediv, c=formulas.complex_quotient)
+_row(np.reciprocal, f=lambda x: 1 / x, c=formulas.complex_reciprocal)
+_row(np.power, COSTLY, "**", f=partial(call, "pow"))
+_row(np.floor_divide, COSTLY, "//", f=formulas.quotient, iu=formulas.integer_quotient)
 _row(
     np.remainder,
-    symbol="%",
-    i="{T}({0} % " + _SIGNED_DIVISOR + ")",
-    u="{T}({0} % " + _DIVISOR + ")",
-    cuda="modulus",
+    COSTLY,
+    "%",
+    f=formulas.remainder,
+    iu=lambda a, b: formulas.integer_divmod(a, b)[1],
 )
-_row(np.positive, fiu="{0}")
-_row(np.conjugate, fiu="{0}")
-_row(np.negative, CHEAP, f="negate({0})", iu=_NEGATIVE)
-_row(np.absolute, CHEAP, f="fabs({0})", i="pick({0} < 0, " + _NEGATIVE + ", {0})", ub="{0}")
-_row(np.fabs, f="fabs({0})")
-_row(
-    np.sign,
-    f="pick({0} > 0, {T}(1), pick({0} < 0, {T}(-1), pick({0} == 0, {T}(0), {0})))",
-    i="{T}(i8({0} > 0) - i8({0} < 0))",
-    u="{T}({0} != 0)",
-    orders=True,
-)
-_row(np.sqrt, f="sqrt({0})")
-_row(np.floor, f="floor({0})", iub="{0}")
-_row(np.ceil, f="ceil({0})", iub="{0}")
-_row(np.trunc, f="trunc({0})", iub="{0}")
-_row(np.rint, f="rint({0})")
-_row(np.copysign, f="copysign({0}, {1})")
-for _f, _sign, _bits, _all in (np.maximum, ">", "|", "max"), (np.minimum, "<", "&", "min"):
-    _test = f"{{0}} {_sign} {{1}}"
-    _code = {
-        "f": f"pick(({_test}) | ({{0}} != {{0}}), {{0}}, {{1}})",
-        "iu": f"pick({_test}, {{0}}, {{1}})",
+_row(np.fmod, f=operator.mod)
+_row(np.positive, CHEAP, fiuc=_same)
+_row(np.conjugate, CHEAP, fiu=_same, c=lambda z: Complex(z.real, -z.imag))
+_row(np.negative, CHEAP, fiu=_neg, c=_by_parts(_neg))
+_row(np.absolute, CHEAP, fi=abs, ub=_same, c=formulas.modulus)
+_row(np.fabs, CHEAP, f=abs)
+_row(np.sign, fiu=lambda x: pick(x > 0, 1, pick(x < 0, -1, pick(x == 0, 0, x))))
+_row(np.signbit, CHEAP, f=lambda x: call("copysign", x.like(1), x) < 0)
+_row(np.heaviside, f=lambda x, y: pick(x == 0, y, pick(x > 0, 1, pick(x < 0, 0, x))))
+for _f in np.floor, np.ceil, np.trunc:
+    _row(_f, f=partial(call, _f.__name__), iub=_same)
+for _f in (np.sqrt, np.cbrt, np.rint, np.copysign, np.hypot, np.exp2, np.expm1, np.log, np.log2):
+    _row(_f, f=partial(call, _f.__name__))
+for _f in (np.log10, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh):
+    _row(_f, f=partial(call, _f.__name__))
+for _f in (np.arcsin, np.arccos, np.arctan, np.arctan2, np.arctanh):
+    _row(_f, f=partial(call, _f.__name__.replace("arc", "a")))
+for _f, _name_in_c in (np.log1p, "log1p"), (np.arcsinh, "asinh"), (np.arccosh, "acosh"):
+    _row(_f, f=partial(formulas.unbounded, _name_in_c))
+_row(np.exp, f=partial(call, "exp"), c=formulas.complex_exp)
+for _f in np.radians, np.deg2rad:
+    _row(_f, CHEAP, f=lambda x: x * (x.like(pi) / 180))
+for _f in np.degrees, np.rad2deg:
+    _row(_f, CHEAP, f=lambda x: x * (180 / x.like(pi)))
+_row(np.real, CHEAP, c=lambda z: z.real)
+_row(np.imag, CHEAP, c=lambda z: z.imag)
+_row(np.angle, c=lambda z: call("atan2", z.imag, z.real))
+
+
+def _extremes(function: Any, lenient: Any, beats: Any, for_truth: Any, reduction: str) -> None:
+    def plain(a: Any, b: Any) -> Any:
+        return pick(beats(a, b), a, b)
+
+    floats = {
+        function: lambda a, b: pick(is_nan(a), a, plain(a, b)),
+        lenient: lambda a, b: pick(is_nan(b), a, plain(a, b)),
     }
-    _row(_f, CHEAP, None, **_code, b=f"{{0}} {_bits} {{1}}", reduction=_all, orders=True)
-_row(np.isnan, fiub="{0} != {0}")
-_row(np.isinf, f="fabs({0}) == inf")
-_row(np.isfinite, f="({0} == {0}) & (fabs({0}) != inf)")
-_row(np.equal, CHEAP, "==", fiub="{0} == {1}")
-_row(np.not_equal, CHEAP, "!=", fiub="{0} != {1}")
-for _c, _s in (np.less, "<"), (np.less_equal, "<="), (np.greater, ">"), (np.greater_equal, ">="):
-    _row(_c, CHEAP, _s, fiu=f"{{0}} {_s} {{1}}", b=f"u1({{0}}) {_s} u1({{1}})", orders=True)
-_row(np.logical_and, CHEAP, b="{0} & {1}", fiu="({0} != 0) & ({1} != 0)", reduction="bitwise_and")
-_row(np.logical_or, CHEAP, b="{0} | {1}", fiu="({0} != 0) | ({1} != 0)", reduction="bitwise_or")
-_row(np.logical_xor, b="{0} ^ {1}", fiu="({0} != 0) ^ ({1} != 0)", reduction="bitwise_xor")
-_row(np.logical_not, CHEAP, fiub="{0} == 0")
-_row(np.bitwise_and, CHEAP, "&", iub="{T}({0} & {1})", reduction="bitwise_and")
-_row(np.bitwise_or, CHEAP, "|", iub="{T}({0} | {1})", reduction="bitwise_or")
-_row(np.bitwise_xor, COSTLY, "^", iub="{T}({0} ^ {1})", reduction="bitwise_xor")
-_row(np.invert, CHEAP, iu="{T}(~{0})", b="{0} == 0")
-_row(np.left_shift, iu="pick(" + _IN_WORD + ", {T}(u8({0}) << (u8({1}) & u8(63))), {T}(0))")
-_row(
-    np.right_shift,
-    i="{T}(i8({0}) >> pick(" + _IN_WORD + ", i8({1}), i8(63)))",
-    u="pick(" + _IN_WORD + ", {T}(u8({0}) >> (u8({1}) & u8(63))), {T}(0))",
-)
-_row(np.where, CHEAP, fiub="pick({0}, {1}, {2})")
+    _row(function, CHEAP, f=floats[function], iu=plain, b=for_truth, reduction=reduction)
+    _row(lenient, CHEAP, f=floats[lenient], iu=plain, b=for_truth)
+
+
+def _logical(function: Any) -> Callable[..., Any]:
+    return lambda *operands: function(*[formulas.converted(x, "b1") for x in operands])
+
+
+_extremes(np.maximum, np.fmax, operator.gt, _or, "max")
+_extremes(np.minimum, np.fmin, operator.lt, _and, "min")
+_row(np.isnan, CHEAP, fiub=is_nan, c=lambda z: _or(*map(is_nan, z)))
+_row(np.isinf, CHEAP, f=is_infinite, c=lambda z: _or(*map(is_infinite, z)))
+_row(np.isfinite, CHEAP, f=is_finite, c=lambda z: _and(*map(is_finite, z)))
+_row(np.equal, CHEAP, "==", fiub=operator.eq, c=lambda a, b: _and(*map(operator.eq, a, b)))
+_row(np.not_equal, CHEAP, "!=", fiub=operator.ne, c=lambda a, b: _or(*map(operator.ne, a, b)))
+_row(np.less, CHEAP, "<", fiub=operator.lt)
+_row(np.less_equal, CHEAP, "<=", fiub=operator.le)
+_row(np.greater, CHEAP, ">", fiub=operator.gt)
+_row(np.greater_equal, CHEAP, ">=", fiub=operator.ge)
+_row(np.logical_and, CHEAP, fiubc=_logical(_and), reduction="bitwise_and")
+_row(np.logical_or, CHEAP, fiubc=_logical(_or), reduction="bitwise_or")
+_row(np.logical_xor, fiubc=_logical(_xor), reduction="bitwise_xor")
+_row(np.logical_not, CHEAP, fiubc=_logical(operator.invert))
+_row(np.bitwise_and, CHEAP, "&", iub=_and, reduction="bitwise_and")
+_row(np.bitwise_or, CHEAP, "|", iub=_or, reduction="bitwise_or")
+_row(np.bitwise_xor, COSTLY, "^", iub=_xor, reduction="bitwise_xor")
+_row(np.invert, CHEAP, iub=operator.invert)
+_row(np.left_shift, iu=formulas.left_shift)
+_row(np.right_shift, iu=formulas.right_shift)
+_row(np.where, CHEAP, fiub=pick, c=lambda test, a, b: _by_parts(partial(pick, test))(a, b))
 _row(np.copyto, CHEAP)
-_row(cast, CHEAP, fiub="{0}")
+_row(cast, CHEAP, fiubc=_same)
+
+SHORT_POWERS: dict[float, Callable[[Any], Any]] = {
+    -1: lambda x: 1 / x,
+    0.5: partial(call, "sqrt"),
+    1: _same,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+}
+"""For a single exponent. NumPy takes the first four this way too."""
 
 KINDS: dict[Any, str] = {f: kind for f in FUNCTIONS.values() if (kind := scalar_op(f).reduction)}
 """The ufuncs whose blocks one all_reduce can combine."""

@@ -11,38 +11,29 @@ from mpishard.layout.box import (
     index_of,
     overlap,
     relative,
-    shape_of,
-    size_of,
     whole,
 )
 
 
 class Tile(NamedTuple):
-    shape: Shape
     inputs: list[tuple[int, Index | None]]
     """For each, the number of a patch, and the part of it unless that is all."""
-    outputs: list[Index | None]
+    output: Index | None
 
 
-def tiles_of(
-    shape: Shape, inputs: Sequence[dict[int, Box]], outputs: Sequence[Shape]
-) -> list[Tile]:
-    """The largest comes last. An input gives its patches' boxes as seen from the loop's block."""
+def tiles_of(shape: Shape, inputs: Sequence[dict[int, Box]]) -> list[Tile]:
+    """An input gives its patches' boxes as seen from the loop's block."""
     spans = [_spans(shape, patches) for patches in inputs]
     if not (shape and all(shape)):
-        return [Tile(shape, [(next(iter(each)), None) for each in inputs], [None] * len(outputs))]
+        return [Tile([(next(iter(each)), None) for each in inputs], None)]
     cuts = [{0, length} for length in shape]
     for box in (box for each in spans for box in each.values()):
         for ends, elements, length in zip(cuts, box, shape):
             ends.update(at for at in (elements.start, elements.stop) if 0 < at < length)
     boxes = product(*([range(*ends) for ends in pairwise(sorted(each))] for each in cuts))
     return [
-        Tile(
-            shape_of(box),
-            [_source(box, *each) for each in zip(inputs, spans)],
-            [_part(box, whole(each)) for each in outputs],
-        )
-        for box in sorted(boxes, key=size_of)
+        Tile([_source(box, *each) for each in zip(inputs, spans)], _part(box, whole(shape)))
+        for box in boxes
     ]
 
 

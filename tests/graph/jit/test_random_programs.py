@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from support import chains, draw
 from support.differential import assert_matches, check, scattered
+from support.loops import SIZES, pretend
 
 import mpishard as ms
-from mpishard.ops.loops import blocked, choice, halo, lagging
 
 DEPEND_ON_DATA = {"bincount", "mask", "mask of an axis", "nonzero", "unique"}
 STATIC_STEPS = [name for name in chains.STEPS if name not in DEPEND_ON_DATA]
@@ -139,6 +139,8 @@ class Kernel:
 
 def check_kernel(rng):
     shape = tuple(rng.integers(2, 10, draw.pick(rng, [1, 2, 2, 2, 3])).tolist())
+    if rng.random() < 0.15:
+        shape = (*rng.integers(2, 4, rng.integers(3, 6)).tolist(), 13)
     dtypes = draw.pick(rng, [["f8"], ["f8"], ["f8", "f4", "i8", "i4"]])
     elements = [rng.integers(5, size=shape).astype(draw.pick(rng, dtypes)) for _ in "xyz"]
     alias = draw.pick(rng, [None, None, ..., np.s_[::-1], np.s_[1:]])
@@ -159,17 +161,9 @@ def check_kernel(rng):
     assert_matches(outcome(ms.jit(program), scattered), wanted)
 
 
-@pytest.fixture(params=["small", "large"])
+@pytest.fixture(params=SIZES)
 def blocks(request, monkeypatch):
-    """Large ones are worked on in strips, and read their neighbours' elements without a padded copy."""
-    if request.param != "small":
-        monkeypatch.setattr(halo, "LEAST_SPARED_BYTES", 0)
-        monkeypatch.setattr(lagging, "_STRIP_BYTES", 64)
-        monkeypatch.setattr(lagging, "_ENOUGH_ROWS", 1)
-        monkeypatch.setattr(blocked, "_STRIP_BYTES", 128)
-    if request.param == "compiled":
-        pytest.importorskip("numba")
-        monkeypatch.setattr(choice, "WORTH_COMPILING", 0)
+    pretend(monkeypatch, request.param)
     return request.param
 
 
@@ -184,13 +178,7 @@ def check_kernels(count, *seed):
 
 @pytest.mark.spmd(1, 2, 3, 4, algorithms=[""], real=False)
 def test_kernels(ranks, blocks):
-    check_kernels(7 // (ranks + 1), ranks, int(blocks == "small"))
-
-
-@pytest.mark.spmd(2, algorithms=[""], real=False)
-@pytest.mark.parametrize("blocks", ["compiled"], indirect=True)
-def test_kernels_as_machine_code(blocks):
-    check_kernels(1, 0)
+    check_kernels(7 // (ranks + 1), ranks, SIZES.index(blocks))
 
 
 @pytest.mark.spmd(2, algorithms=[""])

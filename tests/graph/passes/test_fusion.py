@@ -4,21 +4,18 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, peak
+from support.loops import pretend
 
 import mpishard as ms
-from mpishard.ops.loops import halo, lagging
-from mpishard.ops.loops.codegen.compiled import CompiledKernel
+from mpishard.ops.loops.codegen.compiled import Table
+from mpishard.ops.loops.sweeps import tiling
 
 SHAPE = (9, 8)
 
 
-@pytest.fixture(params=["whole", "in strips"])
+@pytest.fixture(params=["small", "large"])
 def _sizes(request, monkeypatch):
-    """Makes small blocks go the way of large ones."""
-    if request.param == "in strips":
-        monkeypatch.setattr(halo, "LEAST_SPARED_BYTES", 0)
-        monkeypatch.setattr(lagging, "_STRIP_BYTES", 8)
-        monkeypatch.setattr(lagging, "_ENOUGH_ROWS", 4)
+    pretend(monkeypatch, request.param)
 
 
 def jacobi(u):
@@ -75,7 +72,7 @@ def random_program(seed):
 @pytest.mark.usefixtures("_sizes")
 def test_random_stencils_and_updates():
     for seed in range(4 * draw.ROUNDS):
-        seed += 1000 * (halo.LEAST_SPARED_BYTES == 0) + 10_000 * ms.rank_count()
+        seed += 1000 * (tiling.LEAST_SPARED_BYTES == 0) + 10_000 * ms.rank_count()
         rng = np.random.default_rng(seed)
         plain = [draw.array(rng, SHAPE, "i8") for _ in range(2)]
         arrays, sharding = [], None
@@ -127,8 +124,8 @@ PLANS = {
     "siblings": (lambda a, b: (a + b, a - b), 1, []),
     "jacobi": (jacobi, 1, ["update_halo"]),
     "rolls": (laplacian, 1, ["update_halo"]),
-    "two fields": (two_fields, 1, ["update_halo"] * 2),
-    "sweeps": (sweeps, 2, ["update_halo"] * 3),
+    "two fields": (two_fields, 1, ["update_halo"]),
+    "sweeps": (sweeps, 1, ["update_halo"]),
     "sum": (lambda a, b: ((a - b) * (a + 2) + b * b).sum(), 1, ["all_reduce"]),
     "standardise": (lambda x: (x - x.mean(0)) / x.std(0), 3, ["all_reduce"] * 2),
 }
@@ -222,12 +219,11 @@ def test_an_error_in_one_block_is_raised_on_every_rank():
 
 
 @pytest.mark.spmd(2, algorithms=[""], real=False)
-def test_compiled_strips_move_every_operand_along(monkeypatch):
+def test_compiled_strips_move_every_operand_along():
     def step(u, v, column, rate):
         u[2:, 1:-1] = (u[:-2, 1:-1] + u[2:, 2:]) * rate + column[2:]
         v[2:, 1:-1] += u[2:, 1:-1]
 
-    monkeypatch.setattr(lagging, "_STRIP_BYTES", 64 << 10)
     rng = np.random.default_rng(0)
     plain = [rng.random(shape) for shape in ((403, 500), (403, 500), (403, 1))]
     sharded = list(map(ms.shard, plain))
@@ -240,8 +236,7 @@ def test_compiled_strips_move_every_operand_along(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "lag"), [((100_003,), 9000), ((19, 3, 3001), 1), ((2, 37, 1500), 4)]
 )
-def test_replayed_strips_lag_reduce_and_warn(monkeypatch, shape, lag):
-    pytest.importorskip("numba")
+def test_compiled_strips_lag_reduce_and_warn(monkeypatch, shape, lag):
     axis = int(shape[0] == 2)
     early, late = ((*[slice(None)] * axis, each) for each in (slice(-lag), slice(lag, None)))
 
@@ -250,9 +245,8 @@ def test_replayed_strips_lag_reduce_and_warn(monkeypatch, shape, lag):
         u[late] = ratio
         return (ratio > 1).sum()
 
-    replays, replay = [], CompiledKernel.replay
-    monkeypatch.setattr(CompiledKernel, "replay", lambda *given: replays.append(replay(*given)))
-    monkeypatch.setattr(lagging, "_STRIP_BYTES", 64 << 10)
+    replays, run = [], Table.run
+    monkeypatch.setattr(Table, "run", lambda table: replays.append(table) or run(table))
     plain = list(np.random.default_rng(0).random((2, *shape)))
     plain[1][late].flat[20_000] = 0
     sharded = list(map(ms.shard, plain))

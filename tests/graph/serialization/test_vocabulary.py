@@ -31,7 +31,7 @@ LEFT_OUT = {
 
 def modules(package):
     found = walk_packages(package.__path__, f"{package.__name__}.")
-    # The kernels' back ends need Numba or a GPU, and define no primitive.
+    # The kernels' back ends define no primitive.
     return [import_module(each.name) for each in found if ".codegen" not in each.name]
 
 

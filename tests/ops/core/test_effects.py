@@ -19,7 +19,7 @@ from mpishard.graph.runtime.cache import CachedFunction
 from mpishard.numpy.random.drawing import on_ranks
 from mpishard.ops.core import bind
 from mpishard.ops.core.primitive import PRIMITIVES
-from mpishard.ops.loops.fused import fused_p
+from mpishard.ops.loops.sweeps.fused import fused_p
 from mpishard.ops.reduce.terms import combine_p, termwise_p
 from mpishard.storage.checkpoints.primitives import discard_p
 

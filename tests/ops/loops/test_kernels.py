@@ -1,49 +1,52 @@
 """The host back ends of fused loops, against NumPy."""
 
-import subprocess
-import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
-from support import draw
 from support.graphs import EXPRESSIONS
 
 import mpishard as ms
 from mpishard.executor.memory.buffers import Buffers
-from mpishard.ops.loops.blocked import blocked_kernel
-from mpishard.ops.loops.choice import kernel_for
-from mpishard.ops.loops.codegen import compiled, disk, nest
+from mpishard.ops.loops.blocked import _Blocked, blocked_kernel
+from mpishard.ops.loops.choice import Kernels
+from mpishard.ops.loops.codegen import compiled, compiler, disk, host
+from mpishard.ops.loops.codegen.body import LIBRARY, TYPES, body_of
 from mpishard.ops.loops.codegen.compiled import CompiledKernel
-from mpishard.ops.loops.codegen.expressions import TYPES
+from mpishard.ops.loops.codegen.emitter import WORD, Emitter
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
 from mpishard.ops.loops.scalar import cast
 
 F4, F8, I1, I8, BOOL = map(np.dtype, ("f4", "f8", "i1", "i8", "b1"))
-needs_numba = pytest.mark.skipif(not find_spec("numba"), reason="needs Numba")
 HOST = Buffers()
 
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
+    compiled._code.cache_clear()
     monkeypatch.setenv("MPISHARD_CACHE_DIR", str(tmp_path / "cache"))
 
 
 def machine_code(loop):
-    return CompiledKernel(loop, lambda *_: pytest.fail("fell back on NumPy"), least=0)
+    return CompiledKernel(loop, lambda *_: pytest.fail("fell back on NumPy"))
 
 
 def blocked(loop):
     return blocked_kernel(loop, HOST)
 
 
-both = pytest.mark.parametrize("back_end", [blocked, pytest.param(machine_code, marks=needs_numba)])
+both = pytest.mark.parametrize("back_end", [blocked, machine_code])
 
 
 def edges(dtype):
     if dtype.kind == "b":
         return np.array([False, True])
+    if dtype.kind == "c":
+        parts = np.array(
+            [0, -0.0, 1, -2.5, 1e-30, 1e30, np.inf, -np.inf, np.nan], dtype.char.lower()
+        )
+        return np.stack(np.meshgrid(parts, parts), -1).view(dtype).ravel()
     if dtype.kind == "f":
         info = np.finfo(dtype)
         values = [0, 0.1, 0.5, 1, 2.5, 3, info.max, info.smallest_subnormal, np.inf, np.nan]
@@ -71,37 +74,112 @@ def compare(values, calls):
         found = [np.empty_like(each) for each in wanted]
         loop = Loop(1, inputs_of(*values), tuple(nodes), tuple(outputs))
         machine_code(loop)(wanted[0].shape, values, found)
-    for call, ours, theirs in zip(calls, found, wanted):
-        np.testing.assert_array_equal(ours, theirs, str(call))
-        if ours.dtype.kind == "f" and call[0] not in (
-            np.maximum,
-            np.minimum,
-        ):  # NumPy's zeros vary.
-            assert np.array_equal(np.signbit(ours[ours == 0]), np.signbit(theirs[ours == 0])), call
+    for call, node, ours, theirs in zip(calls, nodes, found, wanted):
+        if ours.dtype.kind not in "fc":
+            np.testing.assert_array_equal(ours, theirs, str(call))
+            continue
+        alone = loop._replace(nodes=(node,), outputs=(Output(len(values), node.dtype),))
+        approximated = LIBRARY & {each.name for each in body_of(alone).operations}
+        if approximated and ours.dtype.kind == "f":  # NumPy's own are a few ulp off too.
+            with np.errstate(all="ignore"):
+                exact = call[0](*(np.longdouble(values[n]) for n in call[1])).astype(ours.dtype)
+            theirs = np.where(np.isfinite(theirs) & (theirs != 0), exact, theirs)
+        ours, theirs = (each.view(each.real.dtype) for each in (ours, theirs))
+        exact = ~np.isfinite(theirs) | (not (approximated or call[0] in ROUNDED))
+        np.testing.assert_array_equal(ours[exact], theirs[exact], str(call))
+        assert ulps(ours[~exact], theirs[~exact]) <= 4, call
+        if call[0] not in (np.maximum, np.minimum, np.fmax, np.fmin):  # NumPy's zeros vary.
+            assert np.array_equal(np.signbit(ours[theirs == 0]), np.signbit(theirs[theirs == 0])), (
+                call
+            )
 
 
-@needs_numba
-@pytest.mark.parametrize("name", TYPES if draw.ROUNDS > 1 else ["b1", "i1", "u8", "f4"])
+ROUNDED = [np.radians, np.deg2rad, np.degrees, np.rad2deg]
+
+
+def ulps(found, wanted):
+    with np.errstate(all="ignore"):
+        return (abs(found - wanted) / np.spacing(abs(wanted) * 0.99)).max(initial=0)
+
+
+def calls_for(dtype):
+    functions = [f for f, kind in EXPRESSIONS if kind == dtype.kind and isinstance(f, np.ufunc)]
+    return [
+        (f, (0, 1)[: f.nin], ()) for f in functions if f"'{dtype.char * f.nin}->" in str(f.types)
+    ]
+
+
+@pytest.mark.parametrize("name", TYPES)
 def test_every_expression_on_edge_values(name):
     dtype = np.dtype(name)
     x, y = (each.ravel() for each in np.meshgrid(edges(dtype), edges(dtype)))
-    functions = [f for f, kind in EXPRESSIONS if kind == dtype.kind and isinstance(f, np.ufunc)]
-    calls = [
-        (f, (0, 1)[: f.nin], ()) for f in functions if f"{dtype.char * f.nin}->" in str(f.types)
-    ]
-    targets = ["b1", "f4", "f8"] + ["i2", "u8"] * (dtype.kind != "f")
-    calls += [(cast, (0,), (("dtype", np.dtype(each)),)) for each in targets]
-    compare([x, y], [*calls, (np.where, (0, 1, 0), ())])
+    targets = (
+        ["b1", "c8", "c16"]
+        + ["f4", "f8"] * (dtype.kind != "c")
+        + ["i2", "u8"] * (dtype.kind in "biu")
+    )
+    calls = [(cast, (0,), (("dtype", np.dtype(each)),)) for each in targets]
+    compare([x, y], [*calls_for(dtype), *calls, (np.where, (0, 1, 0), ())])
 
 
-@needs_numba
+@pytest.mark.parametrize("name", ["f4", "f8", "c8", "c16"])
+def test_functions_are_within_4_ulp_wherever_an_element_lies(name):
+    rng, dtype = np.random.default_rng(0), np.dtype(name)
+    scales = rng.choice([1e-6, 0.3, 1, 10, 80, 700, 1e5], (2, 20_002))
+    x, y = (rng.normal(size=scales.shape) * scales).astype(dtype.char.lower()).view(dtype)
+    compare([x, y], calls := calls_for(dtype))
+    with np.errstate(all="ignore"):
+        nodes = tuple(Node(f, n, f(*(x, y)[: f.nin]).dtype) for f, n, _ in calls)
+        outputs = tuple(Output(n, node.dtype) for n, node in enumerate(nodes, 2))
+        kernel, results = machine_code(Loop(1, inputs_of(x, y), nodes, outputs)), []
+        for cuts in [0, 99], range(100), [0, 3, 20, 99]:
+            results.append([np.empty(99, node.dtype) for node in nodes])
+            for part in map(slice, cuts, cuts[1:]):
+                kernel(x[part].shape, [x[part], y[part]], [each[part] for each in results[-1]])
+    np.testing.assert_equal(results[1:], [results[0]] * 2)
+
+
+@pytest.mark.parametrize("name", ["f4", "f8"])
+def test_floats_become_integers(name):
+    x = np.array([0, -0.9, 2.7, 100.5, 127] * 4, name)
+    compare([x], [(cast, (0,), (("dtype", np.dtype(each)),)) for each in TYPES[1:9]])
+    compare([x.clip(0) * 2**57], [(cast, (0,), (("dtype", np.dtype("u8")),))])
+    loop = Loop(1, inputs_of(x), (), (Output(0, I8),))
+    with pytest.warns(RuntimeWarning, match="invalid"):
+        machine_code(loop)(x.shape, [x + np.nan], [np.empty(x.shape, I8)])
+
+
+@pytest.mark.parametrize("exponent", [-1.0, 0.5, 1, 2, 2.0, 3, 4, 1.5, -2, np.float64(0.5), 0])
+def test_powers_with_one_exponent(exponent):
+    compare([edges(F8), exponent], [(np.power, (0, 1), ())])
+
+
+@pytest.mark.parametrize("name", ["f4", "f8"])
+def test_functions_warn_where_numpys_do(name):
+    values = np.array([0, 1, -1, 2, -800, 800, 1e30, -1e30, np.inf, -np.inf, np.nan], name)
+
+    def warnings_of(action, *arguments):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            action(*arguments)
+        return {str(each.message).partition(" encountered")[0] for each in caught}
+
+    for f in np.exp, np.expm1, np.log, np.log1p, np.tan, np.arcsin, np.sinh, np.tanh, np.arctanh:
+        loop = Loop(
+            1, inputs_of(values), (Node(f, (0,), values.dtype),), (Output(1, values.dtype),)
+        )
+        kernel = machine_code(loop)
+        for x in np.tile(values, (19, 1)).T.copy():
+            assert warnings_of(kernel, x.shape, [x], [x.copy()]) == warnings_of(f, x), (f, x[0])
+
+
 def test_operands_are_cast_as_numpy_casts_them():
     small = edges(I1)
     values = [small, np.linspace(0, 1, small.size, dtype=F4), 0.1, 100, True, np.float64(0.1), 2]
     pairs = [(0, 1), (1, 2), (0, 2), (0, 3), (1, 3), (0, 4), (1, 5)]
     calls = [(np.multiply, pair, ()) for pair in pairs]
     calls += [(np.less, (0, 3), ()), (np.divide, (0, 3), ()), (np.where, (0, 1, 2), ())]
-    compare(values, [*calls, (np.power, (0, 6), ()), (np.power, (1, 6), ())])
+    compare(values, [*calls, (np.square, (0,), ()), (np.power, (1, 6), ())])
 
 
 def binary(function, x, y):
@@ -114,19 +192,19 @@ def binary(function, x, y):
 
 @pytest.mark.parametrize(
     ("function", "dtype", "number"),
-    [(np.less, I1, 300), (np.power, F8, 3), (np.arctan2, F8, 1), (np.add, np.dtype(complex), 1)],
+    [(np.less, I1, 300), (np.power, I8, 3), (np.logaddexp, F8, 1), (np.add, np.dtype("g"), 1)],
 )
 def test_what_the_compiler_lacks_goes_to_numpy(function, dtype, number):
     x = np.arange(1 << 16).astype(dtype)
     loop, out = binary(function, x, number)
-    kernel_for(loop, HOST, x.size)(x.shape, [x, number], [out])
+    Kernels(HOST, is_compiled=True)[loop](x.shape, [x, number], [out])
     np.testing.assert_array_equal(out, function(x, number))
 
 
 def test_errors_are_numpys():
     x = np.ones(1 << 16, I1)
     loop, out = binary(np.floor_divide, x, 1)
-    kernel = kernel_for(loop, HOST, x.size)
+    kernel = Kernels(HOST, is_compiled=True)[loop]
     with pytest.raises(OverflowError, match="300"):
         kernel(x.shape, [x, 300], [out])
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError, match="floor_divide"):
@@ -204,28 +282,36 @@ def test_a_view_of_a_temporary_outlives_its_reuse():
     np.testing.assert_array_equal(out, np.square(z).real - z)
 
 
-def test_without_numba(monkeypatch):
-    monkeypatch.setattr(compiled, "_compiler", lambda: None)
-    x = np.arange(1 << 16)
-    loop, out = binary(np.add, x, 1)
-    kernel_for(loop, HOST, x.size)(x.shape, [x, 1], [out])
-    np.testing.assert_array_equal(out, x + 1)
+@pytest.mark.parametrize("has_library", [True, False])
+def test_a_function_that_the_compiler_lacks_costs_only_its_own_stage(monkeypatch, has_library):
+    if not has_library:
+        monkeypatch.setattr(host, "address_of", lambda symbol: None)
+    in_numpy, run = [], _Blocked._run
+
+    def watched(self, *given):
+        in_numpy.extend(node.function for node in self._loop.nodes)
+        run(self, *given)
+
+    monkeypatch.setattr(_Blocked, "_run", watched)
+    x, out, total = np.linspace(0, 1, 99), np.empty(99), np.zeros(1)
+    calls = [(np.square, 0), (np.logaddexp, 1, 0), (np.multiply, 2, 1), (np.exp, 3), (np.add, 4, 1)]
+    nodes = tuple(Node(f, tuple(operands), F8) for f, *operands in calls)
+    loop = Loop(1, inputs_of(x), nodes, (Output(5, F8), Output(2, F8, np.add, (0,))))
+    Kernels(HOST, is_compiled=True)[loop](x.shape, [x], [out, total])
+    np.testing.assert_allclose(out, np.exp(np.logaddexp(x * x, x) * x * x) + x * x, 1e-14)
+    np.testing.assert_allclose(total, np.logaddexp(x * x, x).sum(), 1e-14)
+    assert in_numpy == [np.logaddexp, np.exp][: 2 - has_library]
 
 
-SOURCE = "def kernel(table):\n return load_i8_0(table, 0) + 1"
-
-
-@needs_numba
-def test_the_disk_cache(monkeypatch, tmp_path):
-    from mpishard.ops.loops.codegen import compiler
-
+def test_the_disk_cache(monkeypatch):
+    emit = Emitter()
+    emit.ret(emit.add(emit.word(emit.table, 0), WORD(1)))
     compilations, real = [], compiler._compile
     monkeypatch.setattr(compiler, "_compile", lambda *given: compilations.append(1) or real(*given))
 
-    def afresh():
-        compiler._code_for.cache_clear()
-        with ThreadPoolExecutor(3) as pool:
-            for code in pool.map(compiler.code_for, [SOURCE] * 3):
+    def afresh(count=3):
+        with ThreadPoolExecutor(count) as pool:
+            for code in pool.map(compiler.code_for, [emit.module] * count):
                 assert code.run(np.int64(41).tobytes()) == 42
         return len(compilations)
 
@@ -233,17 +319,10 @@ def test_the_disk_cache(monkeypatch, tmp_path):
     (entry,) = disk.folder().iterdir()
     entry.write_bytes(entry.read_bytes()[:-1] + b"?")
     assert (afresh(), afresh()) == (2, 2)
-    if draw.ROUNDS > 1:
-        script = (
-            "from mpishard.graph.kernels import compiler as c; c._compile = None; "
-            f"assert c.code_for({SOURCE!r}).run(bytes(8)) == 1"
-        )
-        subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
     monkeypatch.setenv("MPISHARD_CACHE_DIR", str(entry / "not a folder"))
-    assert afresh() == 3
+    assert afresh(1) == 3
 
 
-@needs_numba
 @pytest.mark.spmd(2, algorithms=[""])
 def test_a_large_step_is_compiled_and_gives_numpys_bits():
     def smooth(u, weight):
@@ -257,15 +336,18 @@ def test_a_large_step_is_compiled_and_gives_numpys_bits():
     assert any(disk.folder().iterdir())
 
 
-@needs_numba
 @pytest.mark.parametrize(
     ("shape", "skipped", "streamed"),
-    [((7, 208), 0, (2, 3)), ((7, 202), 0, (2,)), ((7, 208), 1, ()), ((7, 203), 0, ())],
+    [((7, 208), 0, (0,)), ((7, 202), 0, (0,)), ((7, 208), 1, ()), ((7, 203), 0, ())],
 )
 def test_large_outputs_pass_the_caches_by_where_they_are_aligned(
     monkeypatch, shape, skipped, streamed
 ):
-    monkeypatch.setattr(nest, "_LEAST_STREAMED_BYTES", 0)
+    monkeypatch.setattr(compiled, "_LEAST_STREAMED_BYTES", 0)
+    nests, real = [], compiled.module_of
+    monkeypatch.setattr(
+        compiled, "module_of", lambda *given: nests.append(given[2]) or real(*given)
+    )
     rng = np.random.default_rng(0)
     x, row = rng.random(shape), rng.random(shape[1])
     nodes = (Node(np.subtract, (0, 1), F8), Node(np.less, (0, 1), BOOL))
@@ -275,10 +357,9 @@ def test_large_outputs_pass_the_caches_by_where_they_are_aligned(
     kernel(shape, [x, row], found)
     np.testing.assert_array_equal(found, [x - row, x < row])
     assert all((room[skipped + x.size :] == 1).all() for room in rooms)
-    assert [each.streamed for each, _ in kernel._codes] == [streamed]
+    assert [each.streamed[:1] for each in nests] == [streamed]
 
 
-@needs_numba
 @pytest.mark.parametrize(("name", "ndim"), [("i1", 3), ("i2", 4), ("i4", 6), ("i8", 10)])
 def test_the_indices_of_deep_nests_hide_no_type(name, ndim):
     a = np.arange(3**ndim).astype(name).reshape((3,) * ndim)[(slice(2),) * ndim]

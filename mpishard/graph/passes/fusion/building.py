@@ -1,42 +1,93 @@
-"""Turns expressions into an instruction of `fused`."""
+"""Turns expressions into a statement: one loop over arrays that lie near where it runs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.graph.ir.aliasing import AliasAnalysis
-from mpishard.graph.ir.graph import Graph, Instruction, Value
-from mpishard.graph.passes.fusion.expressions import Expression, walk
+from mpishard.graph.ir.graph import Instruction, Value
+from mpishard.graph.passes.fusion.expressions import Expression, reach, walk
+from mpishard.graph.passes.fusion.views import Views, broadcast
+from mpishard.graph.passes.rewriting import called
+from mpishard.layout.blocks import Layout
+from mpishard.layout.box import Shape
+from mpishard.layout.mesh import Mesh
 from mpishard.layout.spec import ArraySpec
-from mpishard.layout.splits import assembled, splits_of
+from mpishard.layout.splits import Split, assembled, splits_of
+from mpishard.ops.comm.movement import reshard_p
 from mpishard.ops.core import Spec
-from mpishard.ops.loops.fused import fused_p
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
-from mpishard.ops.loops.plan import Shift
-from mpishard.ops.shape.views import slice_p
+from mpishard.ops.loops.sweeps.sweep import Access
+from mpishard.planner.steps import scratch_beside
+
+THIN = 4
+"""A statement that is at most so thick writes a boundary."""
 
 
-class Slices:
-    """Sees through the slices that only shift an array's elements."""
+class Division(NamedTuple):
+    """Which ranks compute which elements of a loop."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._origins: dict[Value, tuple[Value, Shift]] = {}
-        for each in graph.instructions:
-            index: Any = each.parameters["index"] if each.primitive is slice_p else [None]
-            if all(isinstance(elements, range) and elements.step == 1 for elements in index):
-                base, shift = self.origin(each.operands[0])
-                moved = tuple(at + elements.start for at, elements in zip(shift, index))
-                self._origins[each.results[0]] = base, moved
+    mesh: Mesh
+    splits: dict[tuple[int, ...], tuple[int | None, tuple[int, ...]]]
+    """By the mesh's axes: the loop's dimension, unless it is one element thick, and the offsets."""
 
-    def origin(self, value: Value) -> tuple[Value, Shift]:
-        """The array that it is cut from, and its first element there."""
-        return self._origins.get(value) or (value, (0,) * len(value.spec.shape))
+    @staticmethod
+    def following(access: Access, shape: Shape) -> Division:
+        """Each rank computes the elements that it owns of this array."""
+        layout = access.field.spec.layout
+        splits = {
+            axes: (dim, tuple(min(max(at - box.start, 0), len(box)) for at in offsets))
+            for axes, offsets, dim, box in zip(
+                layout.axes, layout.offsets, access.dims, access.box(shape)
+            )
+            if axes
+        }
+        return Division(layout.mesh, splits)
 
-    def same_elements(self, a: Value, b: Value) -> bool:
-        return self.origin(a) == self.origin(b) and a.spec.shape == b.spec.shape
+    def layout_of(self, spec: Spec) -> Layout | None:
+        """In terms of this mesh. None if all of its ranks have all of the array, or if it cannot be."""
+        return spec.layout.on(self.mesh) if isinstance(spec, ArraySpec) else None
+
+    def is_near(self, access: Access) -> bool:
+        """Whether each rank has what it reads, but for a halo."""
+        spec = access.field.spec
+        if (layout := self.layout_of(spec)) is None:
+            held = getattr(spec, "layout", None)
+            return not held or (not any(held.axes) and {*self.mesh.ranks} <= held.blocks.keys())
+        for axes, offsets, dim, first in zip(
+            layout.axes, layout.offsets, access.dims, access.first
+        ):
+            if not axes:
+                continue
+            if axes not in self.splits or self.splits[axes][0] != dim:
+                return False
+            most, shares = reach(offsets), zip(pairwise(self.splits[axes][1]), pairwise(offsets))
+            if any(a < b and max(c - a - first, b + first - d) > most for (a, b), (c, d) in shares):
+                return False
+        return True
+
+
+@dataclass(eq=False)
+class Statement:
+    """A stage of a sweep to be. Its accesses have values for fields."""
+
+    loop: Loop
+    shape: Shape
+    reads: tuple[Access, ...]
+    writes: tuple[Access, ...]
+    division: Division
+    results: tuple[Value, ...]
+    space: ArraySpec
+    site: str
+    maker: Instruction | None = None
+    """What it stands for, if it only fills a new array."""
+
+    @property
+    def operands(self) -> list[Value]:
+        return [x.field for x in (*self.reads, *self.writes) if x.field not in self.results]
 
 
 class Sink(NamedTuple):
@@ -68,23 +119,27 @@ class Draft:
     def like(self, dtype: np.dtype[Any]) -> ArraySpec:
         return assembled(self.space.sharding.mesh, splits_of(self.space), dtype)
 
-    def instruction(self, slices: Slices, aliases: AliasAnalysis) -> Instruction:
-        operands: dict[Value, int] = {}
-
-        def access(value: Value, roll: Shift | None = None) -> tuple[int, Shift | None]:
-            shift = roll
-            if roll is None and lies_along(value.spec, self.space):
-                value, shift = slices.origin(value)
-            return operands.setdefault(value, len(operands)), shift
-
-        stores = tuple(access(sink.value) if sink.in_place else None for sink in self.sinks)
-        written = list(operands)
-        expressions = walk(sink.expression for sink in self.sinks)
-        reads: dict[tuple[int, Shift | None], int] = {}
+    def statement(self, views: Views) -> tuple[list[Instruction], Statement]:
+        """With the moves of the arrays that lie elsewhere, which must come first."""
+        shape, expressions = self.space.shape, walk(sink.expression for sink in self.sinks)
+        leaves = [each for each in expressions if each.value]
+        division = Division.following(broadcast(Value(self.space), shape), shape)
+        writes = [self._write(sink, views, division.mesh) for sink in self.sinks]
+        found = [self._read(each, views, division, writes[0]) for each in leaves]
+        if all(sink.in_place for sink in self.sinks):
+            # A row of a split array has a mesh of its own, but should join the array's sweep.
+            origins = [views.origin(sink.value) for sink in self.sinks]
+            wide, *others = (Division.following(each, shape) for each in origins)
+            if wide != division and all(each == wide for each in others):
+                near = [self._read(each, views, wide, origins[0]) for each in leaves]
+                division, writes, found = (
+                    (wide, origins, near) if all(near) else (division, writes, found)
+                )
+        moves: dict[Value, Instruction] = {}
+        reads: dict[Access, int] = {}
         numbers = {
-            each: reads.setdefault(access(each.value, each.roll), len(reads))
-            for each in expressions
-            if each.value
+            each: reads.setdefault(access or self._moved(each, moves), len(reads))
+            for each, access in zip(leaves, found)
         }
         nodes: list[Node] = []
         for each in expressions:
@@ -94,27 +149,65 @@ class Draft:
                 nodes.append(Node(each.function, sources, each.dtype, each.options))
             elif sources:
                 numbers[each] = sources[0]
-
-        specs = [value.spec for value in operands]
-        inputs = (Input(specs[n].dtype, getattr(specs[n], "weak", None)) for n, _ in reads)
+        inputs = (Input(x.field.spec.dtype, getattr(x.field.spec, "weak", None)) for x in reads)
         outputs = (
             Output(numbers[sink.expression], sink.value.spec.dtype, sink.reduction, sink.axes)
             for sink in self.sinks
         )
+        loop = Loop(len(shape), tuple(inputs), tuple(nodes), tuple(outputs))
         results = tuple(sink.value for sink in self.sinks if not sink.in_place)
-        roots = set(map(aliases.root, written))
-        parameters: dict[str, Any] = {
-            "loop": Loop(len(self.space.shape), tuple(inputs), tuple(nodes), tuple(outputs)),
-            "space": self.like(np.dtype(bool)),
-            "reads": tuple(reads),
-            "stores": stores,
-            "results": tuple(value.spec for value in results),
-            "writes": tuple(range(len(written))),
-            "aliased": tuple(
-                n for v, n in operands.items() if n >= len(written) and aliases.root(v) in roots
-            ),
-        }
-        return Instruction(fused_p, tuple(operands), parameters, results, self.site)
+        return [*moves.values()], Statement(
+            loop, shape, (*reads,), (*writes,), division, results, self.space, self.site
+        )
+
+    def _write(self, sink: Sink, views: Views, mesh: Mesh) -> Access:
+        shape, own = self.space.shape, sink.value.spec.shape
+        if sink.reduction:
+            dims = [d for d in range(len(shape)) if len(own) == len(shape) or d not in sink.axes]
+            kept = tuple(dim if n > 1 else None for dim, n in zip(dims, own))
+            return Access(sink.value, kept, (0,) * len(own))
+        ways = views.ways(broadcast(sink.value, shape), shape)
+        return [each for each in ways if each.field.spec.layout.mesh == mesh][-1]
+
+    def _read(
+        self, leaf: Expression, views: Views, division: Division, write: Access
+    ) -> Access | None:
+        """In the array that lies deepest beneath it, of those that are near."""
+        assert leaf.value
+        shape, found = self.space.shape, None
+        plain = broadcast(leaf.value, shape)
+        rolled = (
+            plain.moved((0,) * (len(shape) - len(leaf.roll)) + leaf.roll) if leaf.roll else plain
+        )
+        for unrolled, access in zip(views.ways(plain, shape), views.ways(rolled, shape)):
+            if not leaf.roll:
+                unrolled = access = _shorter_way(access, write, shape)
+            found = access if division.is_near(unrolled) else found
+        return found
+
+    def _moved(self, leaf: Expression, moves: dict[Value, Instruction]) -> Access:
+        assert leaf.value
+        value, shape, splits = leaf.value, self.space.shape, splits_of(self.space)
+        if value not in moves:
+            own = [Split.whole(1) if d is None else splits[d] for d in broadcast(value, shape).dims]
+            wanted = assembled(self.space.sharding.mesh, own, value.spec.dtype)
+            how = {"sharding": wanted.sharding, "max_scratch": scratch_beside(wanted)}
+            moves[value] = called(reshard_p, [value], self.site, **how)
+        return broadcast(moves[value].results[0], shape).moved(leaf.roll or (0,) * len(shape))
+
+
+def _shorter_way(read: Access, write: Access, shape: Shape) -> Access:
+    """A boundary that is copied from the far end, as in `u[0] = u[-2]`, is a wrapped neighbour."""
+    lengths = read.field.spec.shape
+    if lengths != write.field.spec.shape or read.dims != write.dims:
+        return read
+    first = (
+        at - length * round((at - target.start) / length)
+        if len(target) <= THIN and abs(at - target.start) > max(length - 2 * THIN, 2 * THIN)
+        else at
+        for at, target, length in zip(read.first, write.box(shape), lengths)
+    )
+    return read._replace(first=tuple(first))
 
 
 def lies_along(spec: Spec, space: Spec) -> bool:

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from mpishard.graph.ir.graph import Instruction, Value
+from mpishard.layout.box import longest
+from mpishard.layout.reductions import identity
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.comm.extension import extend_p
 from mpishard.ops.core.operands import no_elements
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
-from mpishard.ops.loops.plan import Shift
-from mpishard.ops.loops.scalar import CHEAP, KINDS, Options, cast, scalar_op
+from mpishard.ops.loops.scalar import KINDS, Options, cast, scalar_op
 from mpishard.ops.reduce.reductions import reduce_p
 
+Constant = Callable[[Any], "Expression"]
+"""Gives an expression for a number."""
 _PARAMETERS = {"function", "options", "masked"}
 
 
@@ -30,11 +33,12 @@ class Expression:
     operands: tuple[Expression, ...] = ()
     options: Options = ()
     value: Value | None = None
-    roll: Shift | None = None
+    roll: tuple[int, ...] = ()
+    """For `numpy.roll` of the value, its element that comes first."""
 
     def stored_in(self, value: Value) -> None:
         """From now on, all that are made from this one read it there."""
-        self.function, self.operands, self.value, self.roll = None, (), value, None
+        self.function, self.operands, self.value, self.roll = None, (), value, ()
 
     def cast(self, dtype: np.dtype[Any]) -> Expression:
         """Always a new expression, which can be stored on its own."""
@@ -74,10 +78,8 @@ def is_elementwise(each: Instruction) -> bool:
     if each.primitive is update_p:
         if function in (np.copyto, cast) and getattr(specs[1], "weak", None):
             return False
-        # A loop computes the elements that the mask leaves out too, and 1 / 0 would warn there.
-        if each.parameters.get("masked") and (
-            scalar_op(function).cost > CHEAP or specs[-1].dtype != bool
-        ):
+        is_known = scalar_op(function).code or function is np.copyto
+        if each.parameters.get("masked") and not (is_known and specs[-1].dtype == bool):
             return False
     return not each.plan.may_raise
 
@@ -85,7 +87,9 @@ def is_elementwise(each: Instruction) -> bool:
 def is_local_reduction(each: Instruction) -> bool:
     """Whether each rank just reduces its own block, to its block of the result."""
     how = each.parameters
-    if each.primitive is not reduce_p or len(each.operands) > 1 or how.get("by_block"):
+    if each.primitive is not reduce_p or how.get("by_block"):
+        return False
+    if how.get("seeded") and how["ufunc"] not in (np.maximum, np.minimum):  # It must enter once.
         return False
     x, result = each.operands[0].spec, each.results[0].spec
     if not (how["ufunc"] in KINDS and how["axes"] and _is_ordinary(each)):
@@ -104,18 +108,31 @@ def is_local_reduction(each: Instruction) -> bool:
     return found == (x.layout.mesh, reduced, kept, False)
 
 
-def roll_of(each: Instruction) -> Shift | None:
-    """For `numpy.roll`, the operand's element that comes first, by the shorter way round."""
+def reach(offsets: tuple[int, ...]) -> int:
+    """How far beyond its block a rank may read, for that to be a halo and not a move."""
+    return max(16, longest(offsets) // 4)
+
+
+def roll_of(each: Instruction) -> tuple[int, ...] | None:
+    """For `numpy.roll` to a near place, the operand's element that comes first."""
     how = each.parameters
     if each.primitive is not extend_p or how.get("splits") or set(how["modes"]) != {"wrap"}:
         return None
     if not _is_ordinary(each):
         return None
-    lengths = each.operands[0].spec.shape
-    return tuple((n // 2 - by) % n - n // 2 for by, n in zip(how["shifts"], lengths))
+    spec: Any = each.operands[0].spec
+    found = shorter_way([-by for by in how["shifts"]], spec.shape)
+    splits = zip(found, spec.layout.axes, spec.layout.offsets)
+    return None if any(axes and abs(by) > reach(cuts) for by, axes, cuts in splits) else found
 
 
-def updated(each: Instruction, operands: list[Expression], old: Expression | None) -> Expression:
+def shorter_way(shifts: Iterable[int], shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple((by + n // 2) % n - n // 2 for by, n in zip(shifts, shape))
+
+
+def updated(
+    each: Instruction, operands: list[Expression], old: Expression | None, constant: Constant
+) -> Expression:
     """What an update leaves in its target. `old` is what was there, if there is a mask."""
     function, options = each.parameters["function"], each.parameters.get("options", ())
     dtype, mask = each.operands[0].spec.dtype, operands.pop() if old else None
@@ -125,9 +142,29 @@ def updated(each: Instruction, operands: list[Expression], old: Expression | Non
             options = tuple(option for option in options if option[0] != "casting")
         samples = [no_elements(value.spec) for value in each.operands[1 : 1 + len(operands)]]
         computed = np.asarray(function(*samples, **dict(options))).dtype
+        # A loop computes the elements that the mask leaves out too, and they must not cause a warning.
+        for n, value in enumerate(each.operands[1 : 1 + len(operands)] if mask else ()):
+            if mask and value.spec.shape:
+                is_half = value.spec.dtype.kind in "fc" and function is not np.arccosh
+                harmless = constant(value.spec.dtype.type(0.5 if is_half else 1))
+                operands[n] = chosen(mask, operands[n], harmless)
         found = Expression(computed, function, tuple(operands), options)
     found = found.cast(dtype)
-    return Expression(dtype, np.where, (mask, found, old)) if mask and old else found
+    return chosen(mask, found, old) if mask and old else found
+
+
+def reduced(each: Instruction, operands: list[Expression], constant: Constant) -> Expression:
+    """The terms of a reduction that may have an initial value and a mask."""
+    (found, *extras), ufunc, dtype = operands, each.parameters["ufunc"], each.results[0].spec.dtype
+    initial = extras.pop(0).cast(dtype) if each.parameters.get("seeded") else None
+    if extras:
+        neutral = initial or constant(identity(KINDS[ufunc], dtype)[()])
+        found = chosen(extras[0], found.cast(dtype), neutral)
+    return Expression(dtype, ufunc, (initial, found.cast(dtype))) if initial else found
+
+
+def chosen(mask: Expression, x: Expression, y: Expression) -> Expression:
+    return Expression(y.dtype, np.where, (mask, x, y))
 
 
 def _is_ordinary(each: Instruction) -> bool:

@@ -2,28 +2,35 @@
 
 An elementwise result is put off, as an expression, until something needs it in memory. Updates and
 reductions join the open loop if they can. Every expression speaks of memory as it is before that
-loop runs, so closing the loop first stores those whose inputs it overwrites.
+loop runs, so closing the loop first stores those whose inputs it overwrites. Neighbouring loops then
+become sweeps, in which what one stores for the next stays in cache.
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
 from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
-from mpishard.graph.passes.fusion.building import Draft, Sink, Slices, lies_along
+from mpishard.graph.passes.fusion.building import Draft, Sink, lies_along
 from mpishard.graph.passes.fusion.expressions import (
     Expression,
     is_elementwise,
     is_local_reduction,
+    reduced,
     roll_of,
+    shorter_way,
     updated,
     walk,
 )
+from mpishard.graph.passes.fusion.grouping import Item, into_sweeps
+from mpishard.graph.passes.fusion.views import Views
+from mpishard.graph.passes.rewriting import is_bare
 from mpishard.graph.trace.numbers import number_p
 from mpishard.layout.spec import ArraySpec
-from mpishard.ops.core import Spec
-from mpishard.ops.shape.views import slice_p
+from mpishard.ops.core import Spec, spec_of
+from mpishard.ops.creation.basic import empty_p, full_p, zeros_p
 
 # These bound the time to compile a kernel, and keep this pass in proportion to the graph.
 _LONGEST_EXPRESSION = 128
@@ -41,14 +48,15 @@ def fuse(graph: Graph) -> Graph:
         fuser.take(position, each)
     fuser.store(graph.outputs)
     fuser.close()
-    graph.instructions = _without_idle_slices(fuser.done, graph.outputs)
+    graph.instructions = into_sweeps(fuser.done, graph.outputs, fuser.aliases)
     return graph
 
 
 class _Fuser:
     def __init__(self, graph: Graph) -> None:
-        self.done: list[Instruction] = []
-        self._aliases, self._slices = AliasAnalysis(graph), Slices(graph)
+        self.done: list[Item] = []
+        self._constants = graph.constants
+        self.aliases, self._views = AliasAnalysis(graph), Views(graph)
         self._last_use = {v: n for n, each in enumerate(graph.instructions) for v in each.operands}
         self._last_use.update(dict.fromkeys(graph.outputs, len(graph.instructions)))
         self._sites = {v: each.site for each in graph.instructions for v in each.results}
@@ -64,13 +72,13 @@ class _Fuser:
             (self._elementwise if each.results else self._update)(each)
         elif is_local_reduction(each):
             x, how = each.operands[0], each.parameters
-            elements = self._expression(x, x.spec)
+            elements = reduced(each, self._expressions(each.operands, x.spec), self._constant)
             sink = Sink(elements, each.results[0], False, how["ufunc"], tuple(how["axes"]))
             self._join(x.spec, sink, each.site)
         elif roll := roll_of(each):
-            (x,) = each.operands
-            self._settle([x])
-            self._put_off[each.results[0]] = Expression(x.spec.dtype, value=x, roll=roll)
+            self._roll(each.operands[0], roll, each.results[0])
+        elif _only_fills(each):
+            self._fill(each)
         else:
             self._keep(each)
         for value in (*each.operands, *each.results):
@@ -94,7 +102,7 @@ class _Fuser:
         draft, self._open = self._open, None
         if draft is None:
             return
-        written = {self._aliases.root(sink.value) for sink in draft.sinks if sink.in_place}
+        written = {self.aliases.root(sink.value) for sink in draft.sinks if sink.in_place}
         stored = {sink.expression for sink in draft.sinks if not sink.reduction}
         computed = walk(sink.expression for sink in draft.sinks)
         for value, expression in list(self._put_off.items()):
@@ -113,36 +121,60 @@ class _Fuser:
 
     def _elementwise(self, each: Instruction) -> None:
         (result,), how = each.results, each.parameters
-        operands = tuple(self._expression(value, result.spec) for value in each.operands)
+        operands = tuple(self._expressions(each.operands, result.spec))
         options = how.get("options", ())
         self._put_off[result] = Expression(result.spec.dtype, how["function"], operands, options)
 
     def _update(self, each: Instruction) -> None:
         (target, *values), masked = each.operands, each.parameters.get("masked")
         if each.parameters["function"] is np.copyto and not masked:
-            if self._slices.same_elements(target, values[0]):  # The end of `u[1:] += 1`.
+            if self._views.same_elements(target, values[0]):  # The end of `u[1:] += 1`.
                 return
-            if self._is_plain_copy(target, values[0]):
+            if self._is_move(target, values[0]):
                 self._keep(each)
                 return
-        operands = [self._expression(value, target.spec) for value in values]
-        new = updated(each, operands, self._expression(target, target.spec) if masked else None)
+        operands = self._expressions([*values, target] if masked else values, target.spec)
+        old = operands.pop() if masked else None
+        new = updated(each, operands, old, self._constant)
         if target in self._put_off and any(map(_is_sharded, walk([new]))):
             del self._put_off[target]  # It now comes after all that it is made from.
             self._put_off[target] = new
             return
         self.store([target])
         if self._open and (earlier := self._sink_into(target)):
-            if earlier.in_place and self._slices.same_elements(earlier.value, target):
+            if earlier.in_place and self._views.same_elements(earlier.value, target):
                 self._open.sinks[self._open.sinks.index(earlier)] = Sink(new, target, True)
                 return
             self.close()
         self._join(target.spec, Sink(new, target, True), each.site)
 
-    def _is_plain_copy(self, target: Value, source: Value) -> bool:
-        """Whether a loop would gain nothing. The primitive receives straight into its target."""
-        shifted = self._slices.origin(target)[0] is self._slices.origin(source)[0]
-        return not (shifted or target in self._put_off or source in self._put_off)
+    def _is_move(self, target: Value, source: Value) -> bool:
+        """Whether it is a copy from afar, which the primitive receives straight into its target."""
+        if target in self._put_off or source in self._put_off:
+            return False
+        sink = Sink(Expression(source.spec.dtype, value=source), target, in_place=True)
+        return bool(_draft(target.spec, "", sink).statement(self._views)[0])
+
+    def _roll(self, x: Value, roll: tuple[int, ...], result: Value) -> None:
+        if (inner := self._put_off.get(x)) and inner.value and inner.roll:
+            x, roll = inner.value, shorter_way(map(sum, zip(roll, inner.roll)), x.spec.shape)
+        else:
+            self._settle([x])
+        self._put_off[result] = Expression(x.spec.dtype, value=x, roll=roll)
+
+    def _fill(self, each: Instruction) -> None:
+        """As a statement, the new array may never have to reach memory."""
+        (result,), dtype = each.results, each.results[0].spec.dtype
+        self._settle(each.operands)
+        given = [Expression(value.spec.dtype, value=value) for value in each.operands]
+        sink = Sink(given[0] if given else self._constant(dtype.type(0)), result)
+        _, statement = _draft(result.spec, each.site, sink).statement(self._views)
+        statement.maker = each
+        self.done.append(statement)
+
+    def _constant(self, number: Any) -> Expression:
+        self._constants[value := Value(spec_of(number))] = number
+        return Expression(number.dtype, value=value)
 
     def _keep(self, each: Instruction) -> None:
         if each.is_view:
@@ -155,15 +187,18 @@ class _Fuser:
         else:
             self.store(each.operands)
             self.close()
-            if written := self._aliases.writes(each):
+            if written := self.aliases.writes(each):
                 self.store(v for v, e in self._put_off.items() if self._reads(walk([e])) & written)
         self.done.append(each)
+
+    def _expressions(self, values: Iterable[Value], space: Spec) -> list[Expression]:
+        return [self._expression(value, space) for value in values]
 
     def _expression(self, value: Value, space: Spec) -> Expression:
         """The value's elements as they are now, for a loop over `space`."""
         found = self._put_off.get(value)
         sink = self._sink_into(value)
-        if sink and sink.in_place and self._slices.same_elements(sink.value, value):
+        if sink and sink.in_place and self._views.same_elements(sink.value, value):
             found = sink.expression
         if found and value.spec.shape == space.shape:
             parts = walk([found])
@@ -195,14 +230,15 @@ class _Fuser:
 
     def _sink_into(self, value: Value) -> Sink | None:
         """What the open loop writes into the value's memory."""
-        root, sinks = self._aliases.root, self._open.sinks if self._open else []
+        root, sinks = self.aliases.root, self._open.sinks if self._open else []
         return next((sink for sink in sinks if root(sink.value) is root(value)), None)
 
     def _reads(self, parts: Iterable[Expression]) -> set[Value]:
-        return {self._aliases.root(part.value) for part in parts if part.value}
+        return {self.aliases.root(part.value) for part in parts if part.value}
 
     def _emit(self, draft: Draft) -> None:
-        self.done.append(draft.instruction(self._slices, self._aliases))
+        moves, statement = draft.statement(self._views)
+        self.done += [*moves, statement]
         for sink in draft.sinks:
             if not sink.reduction:
                 sink.expression.stored_in(sink.value)
@@ -213,6 +249,21 @@ def _draft(space: Spec, site: str, *sinks: Sink) -> Draft:
     return Draft(space, site, list(sinks))
 
 
+def _only_fills(each: Instruction) -> bool:
+    if each.primitive not in (empty_p, zeros_p, full_p):
+        return False
+    spec = each.results[0].spec
+    has_elements = min(spec.shape, default=0) > 0
+    is_plain = all(value.spec[1:] == (spec.dtype, None) for value in each.operands)
+    return (
+        is_bare(spec)
+        and has_elements
+        and is_plain
+        and spec.dtype.kind in "biufc"
+        and spec.dtype.isnative
+    )
+
+
 def _is_sharded(part: Expression) -> bool:
     """A loop needs one such operand, which tells it the ranks."""
     return part.value is not None and isinstance(part.value.spec, ArraySpec)
@@ -220,14 +271,3 @@ def _is_sharded(part: Expression) -> bool:
 
 def _one_place(*specs: Spec) -> bool:
     return len({spec.sharding.mesh._place for spec in specs if isinstance(spec, ArraySpec)}) == 1
-
-
-def _without_idle_slices(
-    instructions: list[Instruction], outputs: list[Value]
-) -> list[Instruction]:
-    needed, kept = set(outputs), []
-    for each in reversed(instructions):
-        if each.primitive is not slice_p or each.results[0] in needed:
-            needed.update(each.operands)
-            kept.append(each)
-    return kept[::-1]

@@ -1,11 +1,10 @@
-"""The back end that runs a loop as machine code, specialised on its operands' layout."""
+"""The back end that runs loops as machine code, specialised on their operands' layout."""
 
-import struct
+from __future__ import annotations
+
 from collections.abc import Sequence
-from functools import cache
-from importlib import import_module
-from math import prod
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -13,175 +12,241 @@ from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 from mpishard.ops.core import ERRSTATE
 from mpishard.ops.core.numpy_internals import addresses_of
-from mpishard.ops.loops.codegen import faults
-from mpishard.ops.loops.codegen.expressions import name_of
-from mpishard.ops.loops.codegen.nest import STREAM_UNIT, Nest, streamed, walk
-from mpishard.ops.loops.codegen.replay import SOURCE, Recording
-from mpishard.ops.loops.codegen.source import body_of, source_of
-from mpishard.ops.loops.loop import Kernel, Loop
-from mpishard.ops.loops.scalar import scalar_op
+from mpishard.ops.loops.calls import Call, Operand, rows_of
+from mpishard.ops.loops.codegen import driver, faults, host
+from mpishard.ops.loops.codegen.body import LIBRARY, Body, Unsupported, body_of, kind_of
+from mpishard.ops.loops.codegen.compiler import Code, code_for
+from mpishard.ops.loops.codegen.emitter import library_symbol
+from mpishard.ops.loops.codegen.function import CHUNK, STREAM_UNIT, lanes_for, module_of
+from mpishard.ops.loops.codegen.nest import Nest, Walked, walk, walk_of
+from mpishard.ops.loops.loop import Kernel, Loop, Output
+from mpishard.ops.loops.scalar import SHORT_POWERS
 
-_REMEMBERED = 256
-_SLOTS = {"b1": "?7x", "i1": "b7x", "i2": "h6x", "i4": "i4x", "i8": "q", "f4": "f4x", "f8": "d"}
-_SLOTS |= {"u1": "B7x", "u2": "H6x", "u4": "I4x", "u8": "Q"}
-
-
-class _Launch(NamedTuple):
-    code: Any
-    geometry: bytes
-    widened: list[int]
-    """The float32 sums that grow in memory. They must do so as float64."""
+_REMEMBERED = 64
+_LEAST_STREAMED_BYTES = 32 << 20
+"""So large an output would have left the caches before anything read it."""
+_ENDLESS = 1 << 62
 
 
-@cache
-def _compiler() -> Any:
-    try:
-        return import_module("mpishard.ops.loops.codegen.compiler")
-    except ImportError:  # Also what Numba raises beside a NumPy that is too new for it.
-        return None
-
-
-@cache
-def _replayer() -> Any:
-    return _compiler().code_for(SOURCE)
+def check(loop: Loop) -> None:
+    """Raises `Unsupported` unless this host can compile all of it."""
+    for each in body_of(loop).operations:
+        if each.name in LIBRARY and not host.address_of(library_symbol(each)[0]):
+            raise Unsupported(each.name)
 
 
 class CompiledKernel:
-    """Raises `Unsupported`. What only a call can tell to be unsuitable goes to `fallback`.
+    """Raises `Unsupported`. What only a call can tell to be unsuitable goes to `fallback`."""
 
-    A box of fewer than `least` elements, such as an edge, is not worth a compilation of its own.
-    """
-
-    def __init__(self, loop: Loop, fallback: Kernel, least: int = 1 << 12) -> None:
-        self._loop, self._fallback, self._least = loop, fallback, least
-        self._body = body = body_of(loop)
-        self._read = [(n, each.dtype) for n, each in enumerate(loop.inputs) if each.weak is None]
-        written = range(len(loop.inputs), len(loop.inputs) + len(loop.outputs))
-        self._positions = [*(n for n, _ in self._read), *written]
-        self._numbers = [n for n, _ in body.numbers]
-        slots = "".join(_SLOTS[name] for _, name in body.numbers)
-        self._pack = struct.Struct(f"={len(self._read) + len(loop.outputs)}Q{slots}").pack
-        self._reduces = any(each.reduction for each in loop.outputs)
-        functions = {*(each.function for each in loop.nodes), *(each[2] for each in loop.outputs)}
-        self._watched = faults.ALL & ~(
-            faults.INVALID if any(scalar_op(f).orders for f in functions) else 0
-        )
-        self._codes: dict[tuple[Nest, tuple[str, ...]], Any] = {}
-        self._launches: dict[Any, _Launch | None] = {}
+    def __init__(self, loop: Loop, fallback: Kernel) -> None:
+        check(loop)
+        self._loop, self._fallback = loop, fallback
+        self._runs: dict[Any, CompiledCalls] = {}
 
     def __call__(self, shape: Shape, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
-        bound = self._bound(shape, inputs, outputs)
-        if bound is None:
-            self._fallback(shape, inputs, outputs)
-            return
-        launch, _alive, table = bound
-        if launch.widened:
-            wide = [
-                a.astype(np.float64) if n in launch.widened else a for n, a in enumerate(outputs)
-            ]
-            self(shape, inputs, wide)
-            for n in launch.widened:
-                outputs[n][...] = wide[n]
+        arrays = [*inputs, *outputs]
+        key = shape, *[getattr(each, "shape", ()) for each in arrays]
+        if (calls := self._runs.get(key)) is None:
+            if len(self._runs) == _REMEMBERED:
+                self._runs.clear()
+            operands = [_broadcast(n, own, shape) for n, own in enumerate(key[1:])]
+            call = Call(self._loop, shape, (*operands[: len(inputs)],), (*operands[len(inputs) :],))
+            calls = self._runs[key] = CompiledCalls([call], 1)
+        if table := calls.bound(arrays):
+            faults.report(table.run())
         else:
-            self._run(launch.code, launch.geometry + table)
+            self._fallback(shape, inputs, outputs)
 
-    def record(
-        self, shape: Shape, inputs: Sequence[Any], outputs: Sequence[Array]
-    ) -> Recording | None:
-        """The call, if it is machine code alone that works on these very arrays."""
-        bound = self._bound(shape, inputs, outputs)
-        if bound is None or bound[0].widened:
+
+class Table:
+    """The driver's, for one run. It keeps alive what it points to."""
+
+    def __init__(self, words: Array, *kept: Any) -> None:
+        self._words, self._driver, self._kept = words, _driver(), kept
+
+    def run(self) -> int:
+        """Gives the faults. Any thread may call it."""
+        return int(self._driver.run(*addresses_of([self._words])))
+
+
+class CompiledCalls:
+    def __init__(self, calls: Sequence[Call], height: int) -> None:
+        """The calls take turns, in strips of this height."""
+        self._calls, self._height = calls, height
+        self._exponents = sorted({x.array for call in calls for x in _exponents(call).values()})
+        self._numbers: dict[tuple[int, str], int] = {}
+        """The inputs without dimensions, once for each type that they are read as."""
+        for call in calls:
+            for n, kind in body_of(call.loop).slots:
+                if not call.inputs[n].dims:
+                    self._numbers.setdefault((call.inputs[n].array, kind), len(self._numbers))
+        arrays = [x.array for call in calls for x in call.inputs if x.dims]
+        self._arrays = sorted({*arrays, *(x.array for call in calls for x in call.outputs)})
+        self._templates: dict[Any, _Template] = {}
+
+    def bound(self, given: Sequence[Any]) -> Table | None:
+        """None if NumPy must do it."""
+        if ERRSTATE.get(None) is not None and faults.need_numpy():
             return None
-        launch, arrays, table = bound
-        if any(a.ndim and a is not inputs[n] for a, (n, _) in zip(arrays, self._read)):
-            return None  # It would read a converted copy, whose strides are its own.
-        slots = {n: slot for slot, n in enumerate(self._positions, len(launch.geometry) // 8)}
-        return Recording(launch.code, launch.geometry + table, slots, arrays)
-
-    def replay(self, calls: Array) -> None:
-        """Makes recorded calls, which lie end to end, and reports their faults as this loop's."""
-        start = calls.ctypes.data
-        self._run(_replayer(), struct.pack("=2Q", start, start + calls.nbytes))
-
-    def _run(self, code: Any, table: bytes) -> None:
-        faults.clear(faults.ALL)
-        if met := code.run(table) | faults.raised(self._watched):
-            faults.report(met)
-
-    def _bound(
-        self, shape: Shape, inputs: Sequence[Any], outputs: Sequence[Array]
-    ) -> tuple[_Launch, list[Array], bytes] | None:
-        """The code for these arguments, their arrays, and the table that it reads."""
-        if ERRSTATE.get(None) is not None and _needs_numpy(np.geterr()):
-            return None
-        for n in self._body.squares:
-            if getattr(inputs[n], "ndim", 0) or inputs[n] != 2:
-                return None
-        arrays = [np.asarray(inputs[n], dtype) for n, dtype in self._read]
-        for out in outputs:
-            if not out.flags.writeable:
-                return None
-            arrays.append(out)
-        addresses = addresses_of(arrays)
         try:
-            table = self._pack(*addresses, *[inputs[n] for n in self._numbers])
-        except (struct.error, OverflowError):  # NumPy knows whether to raise, warn or compare.
+            arrays = [np.asarray(given[n], kind) for n, kind in self._numbers]
+        except (OverflowError, ValueError):  # NumPy knows whether to raise, warn or compare.
             return None
-        firsts = tuple(map(addresses.index, addresses))
-        layouts = [
-            (x.shape, x.strides, x.itemsize, at % STREAM_UNIT) for x, at in zip(arrays, addresses)
-        ]
-        key = (shape, firsts, *layouts)
-        if (launch := self._launches.get(key, self)) is self:
-            if len(self._launches) >= _REMEMBERED:
-                self._launches.clear()
-            launch = self._launches[key] = self._prepare(shape, arrays, firsts)
-        return (launch, arrays, table) if isinstance(launch, _Launch) else None
+        first = len(arrays)
+        arrays += [given[n] for n in self._arrays]
+        addresses = addresses_of(arrays)
+        exponents = {n: x for n in self._exponents if (x := float(given[n])) in SHORT_POWERS}
+        key = (
+            *exponents.items(),
+            *[(x.shape, x.strides, x.dtype) for x in arrays[first:]],
+            *[(at % STREAM_UNIT, addresses.index(at)) for at in addresses[first:]],
+        )
+        if (template := self._templates.get(key)) is None:
+            if len(self._templates) == _REMEMBERED:
+                self._templates.clear()
+            places = {**self._numbers, **{n: k for k, n in enumerate(self._arrays, first)}}
+            template = _Template(self._calls, self._height, arrays, places, exponents)
+            self._templates[key] = template
+        words = template.words.copy()
+        words[template.slots] += np.array(addresses)[template.owners]
+        return Table(words, arrays, template)
 
-    def _prepare(self, shape: Shape, arrays: list[Array], firsts: Sequence[int]) -> _Launch | None:
-        loop, first = self._loop, len(self._read)
-        self._check(shape, arrays)
-        written = {firsts[k]: k for k in range(first, len(arrays))}
-        homes = [written.get(same, k) for k, same in enumerate(firsts)]
-        nest, lengths, strides = walked = walk(shape, arrays, first, homes)
-        if any(strides[k] != strides[home] for k, home in enumerate(homes)):
-            return None
-        if not self._reduces:
-            nest = nest._replace(streamed=streamed(walked, arrays, first))
-        variant = nest, tuple(name_of(each.dtype) for each in arrays[first:])
-        # A sum's rounding must not depend on what this rank happens to have compiled.
-        if prod(shape) < self._least and (self._reduces or variant not in self._codes):
-            return None
-        widened = [
-            n
-            for n, (output, steps, resting) in enumerate(
-                zip(loop.outputs, strides[first:], nest.resting)
+
+class _Template:
+    """A table that lacks only the arrays' addresses."""
+
+    def __init__(
+        self,
+        calls: Sequence[Call],
+        height: int,
+        arrays: list[Array],
+        places: dict[Any, int],
+        exponents: dict[int, float],
+    ) -> None:
+        self._arrays, self._height, self._codes = arrays, height, list[Code]()
+        self._addresses = addresses_of(arrays)
+        self._read = {self._addresses[places[x.array]] for c in calls for x in c.inputs if x.dims}
+        rows, self._edged = rows_of(calls), {each.loop for each in calls if each.is_edge}
+        self._is_one_strip = len(rows) <= height
+        self._words: list[int] = [rows.start, rows.stop, height, 0]
+        self._slots: dict[int, int] = {}
+        for call in calls:
+            short = _exponents(call).items()
+            known = tuple((n, exponents[x.array]) for n, x in short if x.array in exponents)
+            body = body_of(call.loop, known)
+            inputs = [(call.inputs[n], kind) for n, kind in body.slots]
+            operands = [
+                x._replace(array=places[x.array if x.dims else (x.array, kind)])
+                for x, kind in inputs
+            ]
+            self._add(
+                call, body, operands, [x._replace(array=places[x.array]) for x in call.outputs]
             )
-            if output.reduction is np.add
-            and variant[1][n] == "f4"
-            and 0 in steps[: nest.depth - resting]
-        ]
-        if widened:
-            return _Launch(None, b"", widened)
-        if variant not in self._codes:
-            if _compiler() is None:
-                return None
-            self._codes[variant] = _compiler().code_for(source_of(loop, self._body, *variant))
-        geometry = [*lengths, *(step for steps in strides for step in steps)]
-        return _Launch(self._codes[variant], struct.pack(f"={len(geometry)}q", *geometry), [])
+        self._words[driver.PREAMBLE - 1] = len(self._words)
+        self.words = np.array(self._words)
+        self.slots, self.owners = np.array([*self._slots]), np.array([*self._slots.values()])
+        del self._arrays, self._words, self._slots, self._edged
 
-    def _check(self, shape: Shape, arrays: list[Array]) -> None:
-        """Machine code would not notice a wrong shape."""
-        for each in arrays:
-            np.broadcast_to(each, shape)
-        for output, out in zip(self._loop.outputs, arrays[len(self._read) :], strict=True):
-            wanted = tuple(1 if dim in output.axes else n for dim, n in enumerate(shape))
-            if not isinstance(out, np.ndarray) or out.shape != wanted:
+    def _add(self, call: Call, body: Body, inputs: list[Operand], outputs: list[Operand]) -> None:
+        operands, rows = [*inputs, *outputs], min(len(call.rows), self._height)
+        shape = tuple(rows if dim == call.along else n for dim, n in enumerate(call.shape))
+        strides = [self._strides(each, call.shape) for each in operands]
+        walked = walk(shape, strides, call.along, call.is_edge)
+        nest = self._nest(call, body, inputs, outputs, walked)
+        self._codes.append(code := _code(body, call.loop.outputs, nest))
+        geometry = [*walked.lengths, *(step for steps in walked.strides for step in steps)]
+        own = [*geometry, *[0] * (len(operands) + 2 * len(outputs))]
+        size = len(driver.Header._fields) + len(driver.Ring._fields) * len(operands) + len(own)
+        self._words += driver.Header(
+            code.address,
+            size,
+            call.start,
+            call.rows.stop,
+            len(operands),
+            len(geometry),
+            walked.free,
+            walked.lengths[walked.free] // rows,
+        )
+        for each in operands:
+            self._slots[len(self._words)] = each.array
+            self._words += self._ring(each, call.start)
+        self._words += own
+
+    def _strides(self, operand: Operand, shape: Shape) -> list[int]:
+        """Along the loop's dimensions. Machine code would not notice a box that is too large."""
+        array, found = self._arrays[operand.array], [0] * len(shape)
+        for own, (dim, at) in enumerate(zip(operand.dims, operand.first)):
+            end = at + (1 if dim is None else shape[dim])
+            if at < 0 or (end > array.shape[own] and own != operand.rows):
                 raise ValueError(
-                    f"a loop's output has shape {out.shape}, and should have {wanted}."
+                    f"a loop over {shape} would leave an array of shape {array.shape}."
                 )
+            if dim is not None:
+                found[dim] = array.strides[own]
+        return found
+
+    def _ring(self, operand: Operand, start: int) -> driver.Ring:
+        array, dim = self._arrays[operand.array], operand.rows
+        offset = sum(at * array.strides[own] for own, at in enumerate(operand.first) if own != dim)
+        if dim is None:
+            return driver.Ring(offset, -start, 0, _ENDLESS)
+        return driver.Ring(offset, operand.first[dim] - start, array.strides[dim], array.shape[dim])
+
+    def _nest(
+        self, call: Call, body: Body, inputs: list[Operand], outputs: list[Operand], walked: Walked
+    ) -> Nest:
+        arrays = [self._arrays[each.array] for each in (*inputs, *outputs)]
+        walks = tuple(walk_of(steps, x.itemsize) for steps, x in zip(walked.strides, arrays))
+        width, lanes = walked.lengths[-1], lanes_for(body)
+        varies = walked.free == len(walked.lengths) - 1 and not self._is_one_strip
+        reduces = any(each.reduction for each in call.loop.outputs)
+        read = {self._addresses[each.array] for each in inputs}
+        updates = any(self._addresses[each.array] in read for each in outputs)
+        streamed = tuple(
+            n
+            for n, (each, out) in enumerate(zip(outputs, arrays[len(inputs) :]))
+            if walks[len(inputs) + n] == "contiguous"
+            and not (reduces or lanes * out.itemsize % STREAM_UNIT)
+            and self._may_stream(each, walked.strides[len(inputs) + n][:-1])
+        )
+        return Nest(
+            len(walked.lengths),
+            walks,
+            tuple(kind_of(each.dtype) for each in arrays[len(inputs) :]),
+            reduces and width > CHUNK,
+            width >= lanes
+            and not (varies or reduces or updates or streamed or call.loop in self._edged),
+            streamed,
+        )
+
+    def _may_stream(self, operand: Operand, strides: Sequence[int]) -> bool:
+        """Whether its old elements need not be fetched from memory only to be replaced."""
+        out, address = self._arrays[operand.array], self._addresses[operand.array]
+        offset, shift, stride, _ = self._ring(operand, 0)
+        starts = address + offset + shift * stride, *strides, stride * (not self._is_one_strip)
+        return (
+            out.nbytes >= _LEAST_STREAMED_BYTES
+            and address not in self._read
+            and not any(each % STREAM_UNIT for each in starts)
+        )
 
 
-def _needs_numpy(errstate: Any) -> bool:
-    """An error must come before anything is stored, and name the function that met it."""
-    return errstate["under"] != "ignore" or not {*errstate.values()} <= {"ignore", "warn"}
+def _exponents(call: Call) -> dict[int, Operand]:
+    """The inputs that are the single exponent of a power."""
+    numbers = (node.operands[1] for node in call.loop.nodes if node.function is np.power)
+    return {n: call.inputs[n] for n in numbers if n < len(call.inputs) and not call.inputs[n].dims}
+
+
+def _broadcast(array: int, own: Shape, shape: Shape) -> Operand:
+    dims = enumerate(own, len(shape) - len(own))
+    return Operand(array, tuple(None if n == 1 else dim for dim, n in dims), (0,) * len(own))
+
+
+@lru_cache(maxsize=1024)
+def _code(body: Body, outputs: tuple[Output, ...], nest: Nest) -> Code:
+    return code_for(module_of(body, outputs, nest))
+
+
+@cache
+def _driver() -> Code:
+    return code_for(driver.module())

@@ -1,65 +1,64 @@
-"""Compiles generated source with Numba, or loads it from the disk. Importing this imports Numba."""
+"""Makes machine code of LLVM IR, or loads it from the disk. Code that nothing refers to is freed."""
 
 import ctypes
-import sys
+import re
 from functools import cache
-from hashlib import sha256
-from pathlib import Path
-from pkgutil import get_data
+from itertools import count
+from threading import Lock
 from typing import Any, NamedTuple
 
 import llvmlite
-import numba
-from numba.core import compiler_lock, registry, types
+from llvmlite import binding
 
-from mpishard.ops.loops.codegen import disk, intrinsics
+from mpishard.ops.loops.codegen import disk, host
+from mpishard.ops.loops.codegen.emitter import ENTRY
 
-_numba: Any = numba
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)
+_lock, _libraries = Lock(), count()
 
 
 class Code(NamedTuple):
     run: Any
+    """Takes the address of its table, and lets go of the GIL."""
     address: int
     library: Any
     """Owns the machine code."""
 
 
-def code_for(source: str) -> Code:
-    with compiler_lock.global_compiler_lock:  # Simulated ranks wait for the first of them.
-        return _code_for(source)
+def code_for(module: Any) -> Code:
+    text = str(module)
+    with _lock:  # Simulated ranks wait for the first of them.
+        machine, linker = _tools()
+        key = f"{llvmlite.__version__} {machine.triple} {host.processor()}\n{text}"
+        if not (image := disk.read(key)):
+            disk.write(key, image := _compile(text, machine))
+        builder = binding.JITLibraryBuilder().add_object_img(image).add_current_process()
+        for symbol in set(re.findall(r"_ZGV\w+", text)):
+            builder.import_symbol(symbol, host.address_of(symbol))
+        library = builder.export_symbol(ENTRY).link(linker, f"loop{next(_libraries)}")
+    return Code(_PROTOTYPE(library[ENTRY]), library[ENTRY], library)
 
 
-@cache  # Numba never frees code, so loading it a second time would only add to it.
-def _code_for(source: str) -> Code:
-    codegen = registry.cpu_target.target_context.codegen()
-    key = f"{_versions()} {codegen.magic_tuple()}\n{source}"
-    if entry := disk.read(key):
-        symbol, length, rest = entry.split(b"\n", 2)
-        name, parts = symbol.decode(), (rest[: int(length)], rest[int(length) :])
-        library = codegen.unserialize_library((name, "object", parts))
-    else:
-        function = _compile(source, f"kernel_{sha256(source.encode()).hexdigest()[:32]}")
-        name, library = function.native_name, function._library
-        _, _, (machine_code, bitcode) = library.serialize_using_object_code()
-        disk.write(key, f"{name}\n{len(machine_code)}\n".encode() + machine_code + bitcode)
-    address = library.get_pointer_to_function(name)
-    return Code(_PROTOTYPE(address), address, library)
-
-
-def _compile(source: str, name: str) -> Any:
-    """The name must be unique, since code from the disk shares its symbols' space with new code."""
-    scope: dict[str, Any] = {"__name__": __name__}
-    exec(source, scope)
-    function = scope["kernel"]
-    function.__name__ = function.__qualname__ = name
-    scope |= intrinsics.namespace(function.__code__.co_names)
-    word: Any = types.int64
-    return _numba.cfunc(word(word), error_model="numpy", no_rewrites=True, _nrt=False)(function)
+def _compile(text: str, machine: Any) -> bytes:
+    """The loops are vectorised already. More passes would undo the guards against false faults."""
+    module = binding.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = binding.create_new_module_pass_manager()
+    passes.add_verifier()
+    passes.add_sroa_pass()
+    passes.add_loop_rotate_pass()
+    passes.run(
+        module, binding.create_pass_builder(machine, binding.create_pipeline_tuning_options())
+    )
+    return bytes(machine.emit_object(module))
 
 
 @cache
-def _versions() -> str:
-    """All else that the machine code depends on, which includes the text of two modules."""
-    texts = (get_data(__package__, Path(file).name) for file in (__file__, intrinsics.__file__))
-    return str((sys.version, _numba.__version__, llvmlite.__version__, *texts))
+def _tools() -> tuple[Any, Any]:
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    name, features, *_ = host.processor()
+    target = binding.Target.from_triple(binding.get_process_triple())
+    machine = target.create_target_machine(name, features, reloc="pic", codemodel="small")
+    # Only JITLink keeps code and constants within the reach of the small code model.
+    return machine, binding.create_lljit_compiler(use_jit_link=True)

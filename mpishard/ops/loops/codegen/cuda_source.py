@@ -4,19 +4,13 @@ Each thread has one element of the dimensions that are kept, and a share of thos
 It leaves its own partial result, so no atomics are needed, and every run rounds alike.
 """
 
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.ops.loops.codegen.expressions import (
-    Unsupported,
-    converted,
-    expression,
-    name_of,
-    operand_types,
-)
-from mpishard.ops.loops.loop import Input, Loop
-from mpishard.ops.loops.scalar import scalar_op
+from mpishard.ops.loops.codegen.body import Body, Unsupported, body_of, combiner, kind_of, parts_of
+from mpishard.ops.loops.loop import Loop
 
 NAME = "fused"
 OPTIONS = ("--fmad=false",)  # NumPy rounds after a product.
@@ -25,18 +19,14 @@ _PRELUDE = """
 typedef bool b1; typedef float f4; typedef double f8;
 typedef signed char i1; typedef short i2; typedef int i4; typedef long long i8;
 typedef unsigned char u1; typedef unsigned short u2; typedef unsigned u4; typedef unsigned long long u8;
-#define pick(test, a, b) ((test) ? (a) : (b))
-#define negate(a) (-(a))
 #define inf __longlong_as_double(0x7ff0000000000000LL)
-template <class T> __device__ T quotient(T a, T b) {
-  if (b == 0) return 0;
-  if (T(-1) < T(1) && b == T(-1)) return T(u8(0) - u8(a));
-  return T(a / b - (a % b != 0 && (a < T(1)) != (b < T(1))));
-}
-template <class T> __device__ T modulus(T a, T b) {
-  return b == 0 ? T(0) : T(u8(a) - u8(quotient(a, b)) * u8(b));
-}
 """
+_WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
+"""C leaves their overflow undefined for signed integers."""
+_INFIX = {"divide": "/", "remainder": "%", "and": "&", "or": "|", "xor": "^", "right_shift": ">>"}
+_INFIX |= {name: name for name in ("<", "<=", "==", "!=")} | _WRAPPING
+_FORMS = {"pick": "{} ? {} : {}", "negate": "-{}", "cast": "{}", "exp_of_mostly_zeros": "exp({})"}
+_WIDER = {"f4": "f8", "c8": "c16"}
 
 
 class CudaSource(NamedTuple):
@@ -45,42 +35,35 @@ class CudaSource(NamedTuple):
     text: str
     axes: tuple[int, ...]
     """Those of all of the loop's reductions."""
-    numbers: tuple[tuple[int, str], ...]
-    """Which input each is, and its type."""
+    slots: tuple[tuple[int, str], ...]
+    """The inputs that it reads, and their types. A complex number is passed as its two parts."""
     partials: dict[int, str]
     """By the number of each reduced output, the type of its partial results."""
 
 
-def cuda_source(loop: Loop) -> CudaSource:
+def cuda_source(loop: Loop, exponents: tuple[tuple[int, float], ...] = ()) -> CudaSource:
     """Raises `Unsupported`."""
     reduced = {output.axes for output in loop.outputs if output.reduction}
     if len(reduced) > 1:
         raise Unsupported(reduced)
-    writer = _Writer(loop)
-    return writer.source(next(iter(reduced), ()))
+    return _Writer(loop, body_of(loop, exponents)).source(next(iter(reduced), ()))
 
 
 class _Writer:
-    def __init__(self, loop: Loop) -> None:
-        self._loop, self._known = loop, list(loop.inputs)
+    def __init__(self, loop: Loop, body: Body) -> None:
+        self._loop, self._body = loop, body
         self._arrays: list[str] = []
-        self._numbers: dict[tuple[int, str], str] = {}
+        self._numbers: list[str] = []
         self._partials: dict[int, str] = {}
         self._before: list[str] = []
-        self._each: list[str] = []
         self._after: list[str] = []
 
     def source(self, axes: tuple[int, ...]) -> CudaSource:
-        self._compute()
-        self._deliver()
+        inputs = [self._input(slot, *each) for slot, each in enumerate(self._body.slots)]
+        each = [*_lines(self._body, "v", lambda slot, part: inputs[slot][part]), *self._delivery()]
         dims = range(self._loop.ndim)
         kept = [dim for dim in dims if dim not in axes]
-        parameters = [
-            "i8 parts",
-            *(f"i8 n{dim}" for dim in dims),
-            *self._arrays,
-            *(f"{name} {word}" for (_, name), word in self._numbers.items()),
-        ]
+        parameters = ["i8 parts", *(f"i8 n{dim}" for dim in dims), *self._arrays, *self._numbers]
         # Neighbouring threads take neighbouring elements.
         share = (
             "t % parts, j = t / parts" if dims and dims[-1] in axes else "t / kept, j = t % kept"
@@ -95,56 +78,59 @@ class _Writer:
             *self._before,
             "for (i8 r = part; r < reduced; r += parts) {",
             *_unravelled("r", axes),
-            *self._each,
+            *each,
             "}",
             *self._after,
             "}}",
         ]
-        return CudaSource(_PRELUDE + "\n".join(lines), axes, tuple(self._numbers), self._partials)
+        return CudaSource(_PRELUDE + "\n".join(lines), axes, self._body.slots, self._partials)
 
-    def _compute(self) -> None:
-        for n, (dtype, weak) in enumerate(self._loop.inputs):
-            if weak is None:
-                name = name_of(dtype)
-                self._each.append(f"const {name} v{n} = {self._element(f'in{n}', name)};")
-        for node in self._loop.nodes:
-            names = operand_types(node, [self._known[n] for n in node.operands])
-            operands = list(map(self._value, node.operands, names))
-            text = _expression(node.function, names[-1], *operands)
-            self._each.append(f"const {name_of(node.dtype)} v{len(self._known)} = {text};")
-            self._known.append(Input(node.dtype))
+    def _input(self, slot: int, number: int, kind: str) -> list[str]:
+        if not self._loop.inputs[number].weak:
+            return self._element(f"in{slot}", kind)
+        names = [f"number{slot}_{part}" for part in range(len(parts_of(kind)))]
+        self._numbers += map("{} {}".format, parts_of(kind), names)
+        return names
 
-    def _deliver(self) -> None:
-        for n, (source, dtype, reduction, _) in enumerate(self._loop.outputs):
-            name = name_of(dtype)
-            value = self._value(source, name)
+    def _delivery(self) -> Iterator[str]:
+        for n, (_, dtype, reduction, _) in enumerate(self._loop.outputs):
+            kind, values = kind_of(dtype), [f"v{each}" for each in self._body.results[n]]
             if reduction is None:
-                self._each.append(f"{self._element(f'out{n}', name)} = {value};")
+                yield from map("{} = {};".format, self._element(f"out{n}", kind), values)
                 continue
-            name = self._partials[n] = "f8" if (reduction, name) == (np.add, "f4") else name
-            self._arrays.append(f"{name}* out{n}")
-            self._before.append(f"{name} total{n} = 0;")
-            combined = _expression(reduction, name, f"total{n}", f"{name}({value})")
-            self._each.append(f"total{n} = r == part ? {name}({value}) : {name}({combined});")
-            self._after.append(f"out{n}[part * kept + j] = total{n};")
+            kind = self._partials[n] = _WIDER.get(kind, kind) if reduction is np.add else kind
+            step, real = combiner(reduction, kind), parts_of(kind)[0]
+            self._arrays.append(f"{real}* out{n}")
+            for part, value in enumerate(values):
+                total = f"total{n}_{part}"
+                self._before.append(f"{real} {total} = 0;")
+                yield from _lines(step, f"{total}_", lambda slot, _: (total, value)[slot])  # noqa: B023
+                yield f"{total} = r == part ? {real}({value}) : {total}_{step.results[0][0]};"
+                self._after.append(f"out{n}[(part * kept + j) * {len(values)} + {part}] = {total};")
 
-    def _element(self, array: str, name: str) -> str:
+    def _element(self, array: str, kind: str) -> list[str]:
         dims = range(self._loop.ndim)
         self._arrays += [f"char* {array}", *(f"i8 {array}_{dim}" for dim in dims)]
         offsets = "".join(f" + at{dim} * {array}_{dim}" for dim in dims)
-        return f"*({name}*)({array}{offsets})"
-
-    def _value(self, n: int, name: str) -> str:
-        if self._known[n].weak:
-            return self._numbers.setdefault((n, name), f"number{n}_{name}")
-        return converted(f"v{n}", name_of(self._known[n].dtype), name)
+        return [f"(({x}*)({array}{offsets}))[{part}]" for part, x in enumerate(parts_of(kind))]
 
 
-def _expression(function: Any, name: str, *operands: str) -> str:
-    text = expression(function, name, *operands)
-    if template := scalar_op(function).cuda:
-        return f"{template}<{name}>({', '.join(operands)})"
-    return text
+def _lines(body: Body, prefix: str, load: Callable[[int, int], str]) -> Iterator[str]:
+    for number, (name, kind, numbers, literal) in enumerate(body.operations):
+        operands = [f"{prefix}{n}" for n in numbers]
+        if name == "load":
+            text = load(*literal)
+        elif name == "constant":
+            text = literal if kind[0] == "f" else f"{int(literal) % (1 << 64)}ULL"
+        elif name in _WRAPPING and kind[0] != "f":
+            text = f"u8({operands[0]}) {_INFIX[name]} u8({operands[1]})"
+        elif name in _INFIX and (name, kind[0]) != ("remainder", "f"):
+            text = f" {_INFIX[name]} ".join(operands)
+        elif name in _FORMS:
+            text = _FORMS[name].format(*operands)
+        else:
+            text = f"{name.replace('remainder', 'fmod')}({', '.join(operands)})"
+        yield f"const {kind} {prefix}{number} = {kind}({text});"
 
 
 def _elements(dims: Any) -> str:

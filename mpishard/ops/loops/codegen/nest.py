@@ -3,88 +3,61 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from mpishard.executor.memory.buffers import Array
 from mpishard.layout.box import Shape
 
-_NARROW = 8
-"""A row up to this length is unrolled, since starting a vector loop would cost more than the row."""
+NARROW = 10
+"""A row up to this length is too short for a vector loop, so that runs across the rows."""
 
-_LEAST_STREAMED_BYTES = 32 << 20
-"""So large an output would have left the caches before anything read it."""
-STREAM_UNIT = 16
-"""The size and the alignment of a store that passes the caches by."""
-
-Walk = Literal["fixed", "contiguous", "strided"]
+Walk = Literal["constant", "fixed", "contiguous", "strided"]
 
 
 class Nest(NamedTuple):
-    """All that compiled code is specialised on. Operands are the arrays read, then those written."""
+    """All that compiled code is specialised on. Operands are the slots read, then the outputs."""
 
     depth: int
-    width: int | None
-    """The length of a narrow innermost loop."""
     walks: tuple[Walk, ...]
-    """How each operand moves in the innermost loop."""
-    resting: tuple[int, ...]
-    """For each output, through how many of the inner loops it stays on one element."""
-    homes: tuple[int, ...]
-    """For each operand, the output that has the same elements, or else itself."""
+    """How each operand moves in the innermost loop. A constant one moves in no loop."""
+    stored: tuple[str, ...]
+    """The outputs' types in memory."""
+    is_long: bool
+    """Whether a row may be so long that its sum must be compensated."""
+    repeats: bool
+    """Whether a row may end with a vector that overlaps the one before it."""
     streamed: tuple[int, ...] = ()
-    """The operands that are written past the caches."""
+    """The outputs that are written past the caches."""
 
 
 class Walked(NamedTuple):
-    nest: Nest
     lengths: list[int]
     strides: list[tuple[int, ...]]
     """For each operand, in bytes."""
+    free: int
+    """The loop whose length is in proportion to that of the free dimension."""
 
 
-def walk(shape: Shape, arrays: Sequence[Array], first_output: int, homes: Sequence[int]) -> Walked:
-    columns = zip(*(_strides(each, len(shape)) for each in arrays))
-    dims = [(length, steps) for length, steps in zip(shape, columns) if length > 1]
+def walk(shape: Shape, strides: Sequence[Sequence[int]], free: int | None, is_edge: bool) -> Walked:
+    """The dimension `free` may change its length at each call. An edge is walked as if it were wide."""
+    dims = [(n, steps, dim == free) for dim, (n, steps) in enumerate(zip(shape, zip(*strides)))]
+    dims = [each for each in dims if each[0] > 1 or each[2] or (is_edge and any(each[1]))]
     # The order in memory of the operands that fill the box, if any does.
-    full = [n for n in range(len(arrays)) if all(steps[n] for _, steps in dims)]
-    dims.sort(key=lambda dim: -sum(abs(dim[1][n]) for n in full))
-    loops: list[tuple[int, tuple[int, ...]]] = []
-    for length, steps in dims:
-        if loops and loops[-1][1] == tuple(length * step for step in steps):
-            length *= loops.pop()[0]
-        loops.append((length, steps))
-    while len(loops) < 2:  # So that a single row shares its code with a box of rows.
-        loops.insert(0, (1, loops[0][1] if loops else (0,) * len(arrays)))
-    lengths, strides = [length for length, _ in loops], list(zip(*(steps for _, steps in loops)))
-    nest = Nest(
-        len(loops),
-        lengths[-1] if lengths[-1] <= _NARROW else None,
-        tuple(_walk(steps[-1], each.itemsize) for steps, each in zip(strides, arrays)),
-        tuple(_resting(steps) for steps in strides[first_output:]),
-        tuple(homes),
-    )
-    return Walked(nest, lengths, strides)
+    full = [k for k in range(len(strides)) if all(steps[k] for _, steps, _ in dims)]
+    dims.sort(key=lambda dim: -sum(abs(dim[1][k]) for k in full))
+    loops: list[tuple[int, tuple[int, ...], bool]] = []
+    for length, steps, is_free in dims:
+        if loops and not is_free and loops[-1][1] == tuple(length * step for step in steps):
+            outer, _, is_free = loops.pop()
+            length *= outer
+        loops.append((length, steps, is_free))
+    wide = [n for n, (length, _, _) in enumerate(loops) if length > NARROW]
+    if wide and not is_edge:
+        loops.append(loops.pop(wide[-1]))
+    while len(loops) < 2 or not any(is_free for _, _, is_free in loops):
+        loops.insert(0, (1, (0,) * len(strides), not any(is_free for _, _, is_free in loops)))
+    lengths, columns, marks = zip(*loops)
+    return Walked(list(lengths), list(zip(*columns)), marks.index(True))
 
 
-def streamed(walked: Walked, arrays: Sequence[Array], first_output: int) -> tuple[int, ...]:
-    """The stored outputs whose old elements need not be fetched from memory only to be replaced."""
-    nest, lengths, _ = walked
-    return tuple(
-        k
-        for k, out in enumerate(arrays[first_output:], first_output)
-        if out.nbytes >= _LEAST_STREAMED_BYTES
-        and out.flags.forc
-        and (nest.width, nest.walks[k], nest.homes.count(k)) == (None, "contiguous", 1)
-        and lengths[-1] * out.itemsize % STREAM_UNIT == out.ctypes.data % STREAM_UNIT == 0
-    )
-
-
-def _strides(array: Array, ndim: int) -> list[int]:
-    own = [step if length > 1 else 0 for length, step in zip(array.shape, array.strides)]
-    return [0] * (ndim - array.ndim) + own
-
-
-def _walk(step: int, itemsize: int) -> Walk:
-    return "fixed" if step == 0 else "contiguous" if step == itemsize else "strided"
-
-
-def _resting(steps: tuple[int, ...]) -> int:
-    return next((count for count, step in enumerate(reversed(steps)) if step), len(steps))
+def walk_of(steps: tuple[int, ...], itemsize: int) -> Walk:
+    if steps[-1]:
+        return "contiguous" if steps[-1] == itemsize else "strided"
+    return "fixed" if any(steps) else "constant"
