@@ -4,8 +4,9 @@
 #   benchmarks/two_hosts.sh RATE RANKS_PER_HOST COMMAND...
 #   benchmarks/two_hosts.sh 100mbit 2 python benchmarks/run.py
 #
-# RATE limits each direction, in tc's units, or is `none`. The first half of the ranks is on the
-# first host. Needs root and iproute2, and uses the mpiexec of the active virtual environment, MPICH's
+# RATE limits each direction, in tc's units, or is `none`; or it is a delay such as `1ms`. The
+# first half of the ranks is on the first host.
+# Needs root and iproute2, and uses the mpiexec of the active virtual environment, MPICH's
 # or Open MPI's. The last line on stderr counts the bytes that each host sent over the link.
 set -euo pipefail
 
@@ -45,7 +46,19 @@ for n in 1 2; do
     made+=("$name-$n")
     mkdir "$work/$n"
 done
-ip link add wire netns "$name-1" type veth peer name wire netns "$name-2"
+if [[ $rate == *ms ]]; then
+    # It ends with the first host. Without priority it would wait for the ranks, which poll.
+    ip netns exec "$name-1" chrt --fifo 1 python3 "$(dirname "$0")/delay_line.py" "${rate%ms}" wire far &
+    disown
+    for _ in {1..100}; do
+        ip -n "$name-1" link set far netns "$name-2" name wire mtu 9000 2>/dev/null && break
+        sleep 0.1
+    done
+    ip -n "$name-1" link set wire mtu 9000
+    rate=none
+else
+    ip link add wire netns "$name-1" type veth peer name wire netns "$name-2"
+fi
 for n in 1 2; do
     ip -n "$name-$n" address add "$subnet.$n/24" dev wire
     ip -n "$name-$n" link set lo up
@@ -59,7 +72,7 @@ link() { ip netns exec "$name-$1" cat "/sys/class/net/wire/$2"; }
 
 # MPI_Init fails on a link that is still coming up.
 for _ in {1..100}; do
-    [[ $(link 1 operstate) == up && $(link 2 operstate) == up ]] && break
+    [[ $(link 1 operstate) =~ up|unknown && $(link 2 operstate) =~ up|unknown ]] && break
     sleep 0.1
 done
 

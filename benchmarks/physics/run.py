@@ -159,7 +159,7 @@ def seconds(name, ranks, *options):
     start = [sys.executable, "-m", "mpishard", "run", "-n", str(ranks)]
     if name == "latency":
         start = [HERE.parent / "two_hosts.sh", "1ms", "1", sys.executable]
-    settings = os.environ | {"OMP_NUM_THREADS": str(2 // ranks)}
+    settings = os.environ | {"OMP_NUM_THREADS": str(2 // ranks), "VIRTUAL_ENV": sys.prefix}
     command = [*start, __file__, name, "--on-ranks", *options]
     return json.loads(subprocess.check_output(command, env=settings).splitlines()[-1])
 

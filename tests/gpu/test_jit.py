@@ -149,4 +149,5 @@ def test_a_sweep_with_functions_rolls_and_complex_numbers(cupy):
     a = np.random.default_rng(0).random((400, 401))
     u = ms.shard(a, ms.Sharding(ms.make_mesh((-1,), ("x",), device="cuda"), "x"))
     assert len(ms.jit(step).lower(u).kernels) == 1
-    assert_matches(ms.jit(step)(u), step(a), 1e-11)
+    (wave, total), wanted = ms.jit(step)(u), step(a)
+    assert_matches((wave.gather(), total), wanted, 1e-11)

@@ -18,6 +18,8 @@ from mpishard.graph.runtime.executable import Executable
 from mpishard.ops.comm.movement import scalar_in
 from mpishard.ops.core import Plan, Primitive, Routine, Spec
 
+_UNROLLED = 16
+
 
 def _control(name: str, leading: int, loops: bool) -> Callable[[Callable[..., Any]], Primitive]:
     """The graphs' inputs stand for the operands after the `leading` ones; in `fori_loop`, after the
@@ -53,6 +55,7 @@ def _control(name: str, leading: int, loops: bool) -> Callable[[Callable[..., An
             aliases=itemgetter("shares"),
             effects=itemgetter("observable"),
             opaque=True,
+            counts_trips=loops and leading > 0,
             scope="program",
         )
 
@@ -67,9 +70,14 @@ def _specs(values: Sequence[Value]) -> tuple[Spec, ...]:
 def fori_loop_p(lower: Any, upper: Any, *inputs: Any, body: Executable) -> Sequence[Any]:
     """The body's inputs are the index, the state, and what it captured."""
     (state, captured), before_trip = _parted(inputs, body), current().before_trip
-    for index in range(operator.index(scalar_in(lower)), operator.index(scalar_in(upper))):
+    indices = range(operator.index(scalar_in(lower)), operator.index(scalar_in(upper)))
+    while indices:
         before_trip()
-        state = body([index, *state, *captured])
+        trips = indices[: _UNROLLED if body.graph.unrolled else 1]
+        state, indices = (
+            body.unrolled(len(trips))([*trips, *state, *captured]),
+            indices[len(trips) :],
+        )
     return state
 
 

@@ -6,8 +6,8 @@ pass may reorder two instructions only where `aliasing` finds that they do not c
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mpishard.ops.core import Plan, Primitive, Spec
@@ -72,9 +72,32 @@ class Graph:
     """Groups of inputs that may share elements, in a way that the graph does not show."""
     ignored: set[str] = field(default_factory=set)
     """The floating-point errors that the function silences. In fused loops that holds throughout."""
+    unrolled: Callable[[int], Graph] | None = None
+    """For the body of a loop: compiles several trips as one graph, which takes an index for each."""
 
     def producers(self) -> dict[Value, Instruction]:
         return {value: each for each in self.instructions for value in each.results}
+
+    def copy(self, given: Mapping[Value, Value] | None = None) -> Graph:
+        """With new values, but for those that are `given`. A pass may change what it takes."""
+        new = {value: Value(value.spec) for value in self.values()} | dict(given or {})
+
+        def renamed(values: Iterable[Value]) -> tuple[Value, ...]:
+            return tuple(new[value] for value in values)
+
+        def instruction(each: Instruction) -> Instruction:
+            parameters = each.parameters | {name: x.copy() for name, x in each.subgraphs.items()}
+            operands, results = renamed(each.operands), renamed(each.results)
+            return replace(each, operands=operands, parameters=parameters, results=results)
+
+        return replace(
+            self,
+            inputs=list(renamed(self.inputs)),
+            constants={new[value]: constant for value, constant in self.constants.items()},
+            instructions=list(map(instruction, self.instructions)),
+            outputs=list(renamed(self.outputs)),
+            overlaps=list(map(renamed, self.overlaps)),
+        )
 
     def values(self) -> tuple[Value, ...]:
         """In the order in which they come to be."""

@@ -23,7 +23,7 @@ _INDENT = "    "
 _LONGEST = 60
 """Of a parameter, or of a part of a formula, in characters."""
 _HIDDEN = {"spec", "sharding", "shardings", "splits", "results", "writes", "shares", "observable"}
-_HIDDEN |= {"sweep", "space"}
+_HIDDEN |= {"sweep", "space", "at_once"}
 """Parameters that the results or the formula show, or that only the passes care about."""
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.ir.graph import Instruction
 from mpishard.graph.ir.text import Printer
 from mpishard.graph.passes import compiled
 from mpishard.graph.serialization.interface import Source
@@ -31,7 +31,7 @@ class Program:
 
     def __init__(self, source: Source, call: Callable[..., Any]) -> None:
         self._source, self._call = source, call
-        self._graph = compiled(_copied(source.graph))
+        self._graph = compiled(source.graph.copy())
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._call(arguments, keywords)
@@ -72,28 +72,6 @@ class Program:
         lines = (f"  {line}" for line in Printer(mesh).lines(graph))
         counts = counted(len(self.kernels), "kernel"), counted(len(self.collectives), "collective")
         return "\n".join([title, *lines, f"{', '.join(counts)}; {cost_text(self.cost, Network())}"])
-
-
-def _copied(graph: Graph) -> Graph:
-    """For the passes, which may change what they are given."""
-    new = {v: Value(v.spec) for v in graph.values()}
-
-    def renamed(values: Any) -> tuple[Value, ...]:
-        return tuple(new[value] for value in values)
-
-    def instruction(each: Instruction) -> Instruction:
-        given = {k: _copied(v) if isinstance(v, Graph) else v for k, v in each.parameters.items()}
-        operands, results = renamed(each.operands), renamed(each.results)
-        return replace(each, operands=operands, parameters=given, results=results)
-
-    return replace(
-        graph,
-        inputs=list(renamed(graph.inputs)),
-        constants={new[value]: constant for value, constant in graph.constants.items()},
-        instructions=list(map(instruction, graph.instructions)),
-        outputs=list(renamed(graph.outputs)),
-        overlaps=list(map(renamed, graph.overlaps)),
-    )
 
 
 def _total_cost(steps: Sequence[Step], network: Network) -> Cost:

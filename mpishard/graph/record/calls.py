@@ -17,6 +17,7 @@ from mpishard.layout.splits import is_replicated
 from mpishard.ops.core import ArrayValue, Block, Primitive, spec_of
 from mpishard.ops.core.operands import bytes_of
 from mpishard.ops.core.primitive import applied
+from mpishard.ops.loops.choice import WORTH_COMPILING
 
 _LARGEST_COPY = 1 << 16
 """In bytes. A call that reads a larger plain array is run at once."""
@@ -57,6 +58,8 @@ class Call:
         )
         if not self.can_wait:
             return
+        blocks = (x.layout.largest_block for x in self.results if isinstance(x, ArraySpec))
+        self.is_large = max(blocks, default=0) >= WORTH_COMPILING and not self.is_view
         self.makers = [kind.unfilled(spec) for spec in self.results]
         self.identity = primitive.identity(specs, parameters)
         self.divides = parameters.get("function") is np.divide

@@ -20,8 +20,8 @@ from mpishard.ops.core import WEAK_TYPES, ArrayValue, Interpreter
 from mpishard.ops.core.fingerprints import fingerprint, numbered
 from mpishard.ops.core.stack import on_top
 
-_SHORTEST, _LONGEST = 24, 256
-"""The calls in a recording that is cut from a loop, and in any."""
+_LIMITS = {False: (24, 256), True: (160, 2048)}
+"""The calls in a recording that is cut from a loop, and in any. On large blocks they are worth more."""
 _TAG = tag_for("recording")
 
 
@@ -44,14 +44,15 @@ class Recording:
         """For a view's slot, its owner's."""
         self._sites: set[Site] = set()
         self._loop: Site | None = None
-        self.is_urgent = False
+        self._is_large = self.is_urgent = False
         """Whether the program could tell if the last call waited."""
 
     def ends_before(self, call: Call, site: Site) -> bool:
         """A loop is cut where it comes round again, so that the same recording recurs."""
         if self._loop is None and site in self._sites:
             self._loop = site
-        limit = _SHORTEST if site is self._loop else _LONGEST
+        self._is_large = self._is_large or call.is_large
+        limit = _LIMITS[self._is_large][site is not self._loop]
         return (
             len(self._entries) >= limit or call.place.communicator is not self._place.communicator
         )

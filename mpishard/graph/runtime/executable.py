@@ -38,6 +38,7 @@ class Executable:
         self._exposed = [slots[value] for value in _exposed_constants(graph)]
         self._steps = _steps(graph, slots)
         self._outputs = getter([slots[value] for value in graph.outputs])
+        self._unrolled: dict[int, Executable] = {}
         self._routines: dict[tuple[Any, ...], list[Routine | None]] = {}
         """For inputs of one kind and place, each instruction's routine once it has been needed."""
 
@@ -72,6 +73,12 @@ class Executable:
         finally:
             shows_copies.reset(token)
         return list(self._outputs(values))
+
+    def unrolled(self, trips: int) -> "Executable":
+        """For the body of a loop."""
+        if trips > 1 and trips not in self._unrolled and self.graph.unrolled:
+            self._unrolled[trips] = Executable(self.graph.unrolled(trips))
+        return self._unrolled[trips] if trips > 1 else self
 
     def forget_routines(self) -> None:
         for routines in self._routines.values():

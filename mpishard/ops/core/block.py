@@ -53,6 +53,7 @@ class Frame:
         block.owner = viewed and (viewed.owner or viewed)
         block.writable, block.fingerprint = True, 0
         block.borrowed = block.memory = block.exchange = block._tasks = block.loans = None
+        block.derived = None
         return block
 
     def new(self) -> Block:
@@ -92,6 +93,7 @@ class Block(ArrayValue):
     __slots__ = (
         *("__weakref__", "_tasks", "borrowed", "exchange", "frame", "layout", "local", "memory"),
         *("fingerprint", "loans", "origin", "owner", "padded", "place", "spec", "writable"),
+        "derived",
     )
     contents = ("local", "padded", "fingerprint")
     layout: Layout
@@ -106,7 +108,7 @@ class Block(ArrayValue):
         self.local = self.padded[frame.interior]
         self.owner = self.borrowed = self.memory = self.loans = None
         self.fingerprint = 0
-
+        self.derived: dict[Hashable, Any] | None = None
         self.writable = writable
         """Whether every rank's block is, so that all ranks refuse a write alike."""
         self.exchange: Exchange | None = None
@@ -132,6 +134,7 @@ class Block(ArrayValue):
         run_deferred()
         root = self.owner or self
         root.compute()
+        root.derived = None
         view, loan = lend(view)
         root.loans = [loan, *(each for each in root.loans or () if each() is not None)]
         return view
@@ -164,7 +167,16 @@ class Block(ArrayValue):
     def forget_tasks(self) -> None:
         self._tasks = None
 
+    def unchanged(self) -> dict[Hashable, Any]:
+        """A place for what follows from an owner's elements. It is emptied when they may change."""
+        if self.borrowed or any(loan() is not None for loan in self.loans or ()):
+            return {}
+        if self.derived is None:
+            self.derived = {}
+        return self.derived
+
     def before_write(self) -> None:
+        self.derived = None
         if self.owner is not None:
             self.owner.before_write()
         if not self.writable:

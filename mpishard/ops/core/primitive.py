@@ -58,6 +58,8 @@ class Primitive:
     """Whether it must run, and in its order among its like, even if nothing reads its result."""
     opaque: bool = False
     """Whether it hands its operands to code that may keep them, write them or hand them back."""
+    counts_trips: bool = False
+    """Whether it runs a graph for each index of a range, on the state that the last trip gave."""
     any_layout: Trait[bool] = False
     """Whether no parameter and no result's shape depends on how the operands are cut."""
     needs_values: str | None = None

@@ -11,8 +11,12 @@ from mpishard.ops.loops.terms import (
     call,
     is_finite,
     is_infinite,
+    is_nan,
     pick,
+    rarely,
 )
+
+_LARGEST_EXPONENT = 709
 
 
 def converted(x: Term | Complex, kind: str) -> Term | Complex:
@@ -121,25 +125,27 @@ def complex_reciprocal(z: Complex) -> Complex:
 def modulus(z: Complex) -> Term:
     x, y = abs(z.real), abs(z.imag)
     large, small = pick(x > y, x, y), pick(x > y, y, x)
-    ratio = small / pick(large == 0, 1, large)
+    ratio = small / pick(large > 0, large, 1)
     found = call("sqrt", call("fma", ratio, ratio, 1)) * large
-    return pick(is_infinite(x) | is_infinite(y), float("inf"), found)
+    return rarely(is_nan(found), pick(is_infinite(x) | is_infinite(y), float("inf"), found), found)
 
 
 def complex_exp(z: Complex) -> Complex:
+    x, y = z.real.to("f8"), z.imag.to("f8")  # In single precision the errors would add up.
+    turn = Complex(call("cos", y), call("sin", y))
+    factor = rarely(x != 0, call("exp", x), 1)  # A phase has none.
+    is_far, far = ~(abs(x) <= _LARGEST_EXPONENT), _far_exp(x, y, turn)
+    return Complex(*(rarely(is_far, a, b * factor).to(z.real.kind) for a, b in zip(far, turn)))
+
+
+def _far_exp(x: Term, y: Term, turn: Complex) -> Complex:
     """The factor may overflow where the product does not, so it is applied in three parts."""
-    x, y, step = (
-        z.real.to("f8"),
-        z.imag.to("f8"),
-        709,
-    )  # In single precision the errors would add up.
-    parts = call("cos", y), call("sin", y)
     for _ in range(2):
-        factor = pick(x > step, real_exp(step), x.like(1))
-        parts, x = (parts[0] * factor, parts[1] * factor), pick(x > step, x - step, x)
-    factor = call("exp_of_mostly_zeros", x)
-    real, imag = parts[0] * factor, parts[1] * pick(y == 0, 1, factor)
-    is_limit = is_infinite(x) & ~is_finite(y)
-    zero = call("copysign", x.like(0), y)
-    real, imag = pick(is_limit, factor, real), pick(is_limit & (x < 0), zero, imag)
-    return Complex(real.to(z.real.kind), imag.to(z.real.kind))
+        is_large = x > _LARGEST_EXPONENT
+        factor = pick(is_large, real_exp(_LARGEST_EXPONENT), x.like(1))
+        turn = Complex(turn.real * factor, turn.imag * factor)
+        x = pick(is_large, x - _LARGEST_EXPONENT, x)
+    factor = call("exp", x)
+    real, imag = turn.real * factor, turn.imag * pick(y == 0, 1, factor)
+    is_limit, zero = is_infinite(x) & ~is_finite(y), call("copysign", x.like(0), y)
+    return Complex(pick(is_limit, factor, real), pick(is_limit & (x < 0), zero, imag))

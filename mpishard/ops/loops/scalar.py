@@ -23,7 +23,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Options: TypeAlias = tuple[tuple[str, Any], ...]
 """A function's keyword arguments."""
 
-CHEAP, COSTLY = 1, 8
+CHEAP, DIVISION, COSTLY = 1, 2, 8
 NUMPY_OPTIONS = {"dtype", "casting", "signature", "order", "subok", "decimals", "nan", "posinf"}
 NUMPY_OPTIONS |= {"neginf", "deg", "equal_nan", "unit", "timezone", "weekmask", "holidays", "roll"}
 """The keywords that a saved program may pass on to NumPy's functions."""
@@ -123,8 +123,8 @@ _row(np.add, CHEAP, "+", fiu=_add, b=_or, c=_by_parts(_add), reduction="sum")
 _row(np.subtract, CHEAP, "-", fiu=_sub, c=_by_parts(_sub))
 _row(np.multiply, CHEAP, "*", fiu=_mul, b=_and, c=_product, reduction="product")
 _row(np.square, CHEAP, fiu=lambda x: x * x, c=lambda z: _product(z, z))
-_row(np.divide, COSTLY, "/", f=operator.truediv, c=formulas.complex_quotient)
-_row(np.reciprocal, f=lambda x: 1 / x, c=formulas.complex_reciprocal)
+_row(np.divide, DIVISION, "/", f=operator.truediv, c=formulas.complex_quotient)
+_row(np.reciprocal, DIVISION, f=lambda x: 1 / x, c=formulas.complex_reciprocal)
 _row(np.power, COSTLY, "**", f=partial(call, "pow"))
 _row(np.floor_divide, COSTLY, "//", f=formulas.quotient, iu=formulas.integer_quotient)
 _row(
@@ -134,6 +134,7 @@ _row(
     f=formulas.remainder,
     iu=lambda a, b: formulas.integer_divmod(a, b)[1],
 )
+_row(np.sqrt, 2 * DIVISION, f=partial(call, "sqrt"))
 _row(np.fmod, f=operator.mod)
 _row(np.positive, CHEAP, fiuc=_same)
 _row(np.conjugate, CHEAP, fiu=_same, c=lambda z: Complex(z.real, -z.imag))
@@ -145,7 +146,7 @@ _row(np.signbit, CHEAP, f=lambda x: call("copysign", x.like(1), x) < 0)
 _row(np.heaviside, f=lambda x, y: pick(x == 0, y, pick(x > 0, 1, pick(x < 0, 0, x))))
 for _f in np.floor, np.ceil, np.trunc:
     _row(_f, f=partial(call, _f.__name__), iub=_same)
-for _f in (np.sqrt, np.cbrt, np.rint, np.copysign, np.hypot, np.exp2, np.expm1, np.log, np.log2):
+for _f in (np.cbrt, np.rint, np.copysign, np.hypot, np.exp2, np.expm1, np.log, np.log2):
     _row(_f, f=partial(call, _f.__name__))
 for _f in (np.log10, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh):
     _row(_f, f=partial(call, _f.__name__))

@@ -101,6 +101,11 @@ def pick(condition: Term, x: Any, y: Any) -> Term:
     return condition.tape.add("pick", model.kind, condition, model.like(x), model.like(y))
 
 
+def rarely(condition: Term, x: Term, y: Any) -> Term:
+    """As `pick`, but the host computes `x` only for the vectors in which some element needs it."""
+    return x.tape.add("rarely", x.kind, condition, x, x.like(y))
+
+
 def is_nan(x: Term) -> Term:
     return x.tape.add("!=", "b1", x, x)
 

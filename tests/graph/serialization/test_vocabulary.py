@@ -25,7 +25,7 @@ LEFT_OUT = {
         checkpoint_requested checkpoint_requeue describe_dataset save_dataset""",
     "needs a generator": "draw entropy numpy_draw seek_generator tell_generator",
     "is refused or replaced while jit traces": "gather item mask_offsets start_halo",
-    "is made by a pass, after a program is saved": "combine fused termwise",
+    "is made by a pass, after a program is saved": "combine fused move_constants termwise",
 }
 
 

@@ -17,6 +17,7 @@ from mpishard import lax
 from mpishard.arrays.numpy import searching
 from mpishard.graph.runtime.cache import CachedFunction
 from mpishard.numpy.random.drawing import on_ranks
+from mpishard.ops.comm.constants import move_constants_p
 from mpishard.ops.core import bind
 from mpishard.ops.core.primitive import PRIMITIVES
 from mpishard.ops.loops.sweeps.fused import fused_p
@@ -119,9 +120,12 @@ def test_every_primitive_does_what_is_said_of_it(monkeypatch, tmp_path):
     assert [each.name for each in unseen if not is_the_compilers(each)] == []
 
 
+OF_PASSES = fused_p, combine_p, termwise_p, move_constants_p
+
+
 def is_the_compilers(primitive):
     source = (primitive.kernel or primitive.planner).__module__
-    return source.startswith("mpishard.graph.") or primitive in (fused_p, combine_p, termwise_p)
+    return source.startswith("mpishard.graph.") or primitive in OF_PASSES
 
 
 def gathered(found):

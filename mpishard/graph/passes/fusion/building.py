@@ -10,6 +10,7 @@ import numpy as np
 
 from mpishard.graph.ir.graph import Instruction, Value
 from mpishard.graph.passes.fusion.expressions import Expression, reach, walk
+from mpishard.graph.passes.fusion.predicates import simplified
 from mpishard.graph.passes.fusion.views import Views, broadcast
 from mpishard.graph.passes.rewriting import called
 from mpishard.layout.blocks import Layout
@@ -121,7 +122,8 @@ class Draft:
 
     def statement(self, views: Views) -> tuple[list[Instruction], Statement]:
         """With the moves of the arrays that lie elsewhere, which must come first."""
-        shape, expressions = self.space.shape, walk(sink.expression for sink in self.sinks)
+        roots = simplified([sink.expression for sink in self.sinks])
+        shape, expressions = self.space.shape, walk(roots)
         leaves = [each for each in expressions if each.value]
         division = Division.following(broadcast(Value(self.space), shape), shape)
         writes = [self._write(sink, views, division.mesh) for sink in self.sinks]
@@ -147,12 +149,10 @@ class Draft:
             if each.function:
                 numbers[each] = len(reads) + len(nodes)
                 nodes.append(Node(each.function, sources, each.dtype, each.options))
-            elif sources:
-                numbers[each] = sources[0]
         inputs = (Input(x.field.spec.dtype, getattr(x.field.spec, "weak", None)) for x in reads)
         outputs = (
-            Output(numbers[sink.expression], sink.value.spec.dtype, sink.reduction, sink.axes)
-            for sink in self.sinks
+            Output(numbers[root], sink.value.spec.dtype, sink.reduction, sink.axes)
+            for sink, root in zip(self.sinks, roots)
         )
         loop = Loop(len(shape), tuple(inputs), tuple(nodes), tuple(outputs))
         results = tuple(sink.value for sink in self.sinks if not sink.in_place)

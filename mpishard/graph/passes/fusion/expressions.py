@@ -10,16 +10,12 @@ import numpy as np
 
 from mpishard.graph.ir.graph import Instruction, Value
 from mpishard.layout.box import longest
-from mpishard.layout.reductions import identity
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.comm.extension import extend_p
-from mpishard.ops.core.operands import no_elements
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
 from mpishard.ops.loops.scalar import KINDS, Options, cast, scalar_op
 from mpishard.ops.reduce.reductions import reduce_p
 
-Constant = Callable[[Any], "Expression"]
-"""Gives an expression for a number."""
 _PARAMETERS = {"function", "options", "masked"}
 
 
@@ -35,10 +31,13 @@ class Expression:
     value: Value | None = None
     roll: tuple[int, ...] = ()
     """For `numpy.roll` of the value, its element that comes first."""
+    is_guard: bool = False
+    """Whether it is a `where` that only keeps harmful elements from a function."""
 
     def stored_in(self, value: Value) -> None:
         """From now on, all that are made from this one read it there."""
         self.function, self.operands, self.value, self.roll = None, (), value, ()
+        self.is_guard = False
 
     def cast(self, dtype: np.dtype[Any]) -> Expression:
         """Always a new expression, which can be stored on its own."""
@@ -128,43 +127,6 @@ def roll_of(each: Instruction) -> tuple[int, ...] | None:
 
 def shorter_way(shifts: Iterable[int], shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple((by + n // 2) % n - n // 2 for by, n in zip(shifts, shape))
-
-
-def updated(
-    each: Instruction, operands: list[Expression], old: Expression | None, constant: Constant
-) -> Expression:
-    """What an update leaves in its target. `old` is what was there, if there is a mask."""
-    function, options = each.parameters["function"], each.parameters.get("options", ())
-    dtype, mask = each.operands[0].spec.dtype, operands.pop() if old else None
-    found = operands[0]
-    if function not in (np.copyto, cast):
-        if not {"dtype", "signature"} & dict(options).keys():  # It only concerned the target.
-            options = tuple(option for option in options if option[0] != "casting")
-        samples = [no_elements(value.spec) for value in each.operands[1 : 1 + len(operands)]]
-        computed = np.asarray(function(*samples, **dict(options))).dtype
-        # A loop computes the elements that the mask leaves out too, and they must not cause a warning.
-        for n, value in enumerate(each.operands[1 : 1 + len(operands)] if mask else ()):
-            if mask and value.spec.shape:
-                is_half = value.spec.dtype.kind in "fc" and function is not np.arccosh
-                harmless = constant(value.spec.dtype.type(0.5 if is_half else 1))
-                operands[n] = chosen(mask, operands[n], harmless)
-        found = Expression(computed, function, tuple(operands), options)
-    found = found.cast(dtype)
-    return chosen(mask, found, old) if mask and old else found
-
-
-def reduced(each: Instruction, operands: list[Expression], constant: Constant) -> Expression:
-    """The terms of a reduction that may have an initial value and a mask."""
-    (found, *extras), ufunc, dtype = operands, each.parameters["ufunc"], each.results[0].spec.dtype
-    initial = extras.pop(0).cast(dtype) if each.parameters.get("seeded") else None
-    if extras:
-        neutral = initial or constant(identity(KINDS[ufunc], dtype)[()])
-        found = chosen(extras[0], found.cast(dtype), neutral)
-    return Expression(dtype, ufunc, (initial, found.cast(dtype))) if initial else found
-
-
-def chosen(mask: Expression, x: Expression, y: Expression) -> Expression:
-    return Expression(y.dtype, np.where, (mask, x, y))
 
 
 def _is_ordinary(each: Instruction) -> bool:

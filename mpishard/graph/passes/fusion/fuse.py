@@ -11,26 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
-from mpishard.graph.passes.fusion.building import Draft, Sink, lies_along
+from mpishard.graph.passes.fusion.building import Draft, Sink, Statement, lies_along
 from mpishard.graph.passes.fusion.expressions import (
     Expression,
     is_elementwise,
     is_local_reduction,
-    reduced,
     roll_of,
     shorter_way,
-    updated,
     walk,
 )
 from mpishard.graph.passes.fusion.grouping import Item, into_sweeps
+from mpishard.graph.passes.fusion.predicates import reduced, updated
 from mpishard.graph.passes.fusion.views import Views
-from mpishard.graph.passes.rewriting import is_bare
+from mpishard.graph.passes.rewriting import Usage, is_bare
 from mpishard.graph.trace.numbers import number_p
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import Spec, spec_of
 from mpishard.ops.creation.basic import empty_p, full_p, zeros_p
+from mpishard.ops.loops.functions import zeros
 
 # These bound the time to compile a kernel, and keep this pass in proportion to the graph.
 _LONGEST_EXPRESSION = 128
@@ -56,7 +55,8 @@ class _Fuser:
     def __init__(self, graph: Graph) -> None:
         self.done: list[Item] = []
         self._constants = graph.constants
-        self.aliases, self._views = AliasAnalysis(graph), Views(graph)
+        self.aliases, self._views = Usage(graph), Views(graph)
+        self._moved: dict[tuple[Value, Spec], Value] = {}
         self._last_use = {v: n for n, each in enumerate(graph.instructions) for v in each.operands}
         self._last_use.update(dict.fromkeys(graph.outputs, len(graph.instructions)))
         self._sites = {v: each.site for each in graph.instructions for v in each.results}
@@ -121,6 +121,11 @@ class _Fuser:
 
     def _elementwise(self, each: Instruction) -> None:
         (result,), how = each.results, each.parameters
+        if how["function"] is zeros:
+            self._put_off[result] = self._constant(result.spec.dtype.type(0)).cast(
+                result.spec.dtype
+            )
+            return
         operands = tuple(self._expressions(each.operands, result.spec))
         options = how.get("options", ())
         self._put_off[result] = Expression(result.spec.dtype, how["function"], operands, options)
@@ -136,7 +141,7 @@ class _Fuser:
         operands = self._expressions([*values, target] if masked else values, target.spec)
         old = operands.pop() if masked else None
         new = updated(each, operands, old, self._constant)
-        if target in self._put_off and any(map(_is_sharded, walk([new]))):
+        if target in self._put_off:
             del self._put_off[target]  # It now comes after all that it is made from.
             self._put_off[target] = new
             return
@@ -200,7 +205,7 @@ class _Fuser:
         sink = self._sink_into(value)
         if sink and sink.in_place and self._views.same_elements(sink.value, value):
             found = sink.expression
-        if found and value.spec.shape == space.shape:
+        if found and (value.spec.shape == space.shape or _is_cheap(found)):
             parts = walk([found])
             # One result moves more cheaply than all that it is made from.
             moved = {p.value for p in parts if p.value and lies_along(p.value.spec, value.spec)}
@@ -236,9 +241,25 @@ class _Fuser:
     def _reads(self, parts: Iterable[Expression]) -> set[Value]:
         return {self.aliases.root(part.value) for part in parts if part.value}
 
+    def _share(self, move: Instruction, statement: Statement) -> None:
+        """An array that nothing writes is moved once, however many loops read it."""
+        (source,), (copy,) = move.operands, move.results
+        first = (
+            self._moved.setdefault((source, copy.spec), copy)
+            if self.aliases.is_settled(source)
+            else copy
+        )
+        if first is copy:
+            self.done.append(move)
+        statement.reads = tuple(
+            x._replace(field=first) if x.field is copy else x for x in statement.reads
+        )
+
     def _emit(self, draft: Draft) -> None:
         moves, statement = draft.statement(self._views)
-        self.done += [*moves, statement]
+        for move in moves:
+            self._share(move, statement)
+        self.done.append(statement)
         for sink in draft.sinks:
             if not sink.reduction:
                 sink.expression.stored_in(sink.value)
@@ -247,6 +268,12 @@ class _Fuser:
 def _draft(space: Spec, site: str, *sinks: Sink) -> Draft:
     assert isinstance(space, ArraySpec)
     return Draft(space, site, list(sinks))
+
+
+def _is_cheap(expression: Expression) -> bool:
+    """Then it may be computed again for each element that it is broadcast to."""
+    parts = walk([expression])
+    return sum(x.cost for x in parts if x.function) <= 1 and not any(x.roll for x in parts)
 
 
 def _only_fills(each: Instruction) -> bool:
@@ -262,11 +289,6 @@ def _only_fills(each: Instruction) -> bool:
         and spec.dtype.kind in "biufc"
         and spec.dtype.isnative
     )
-
-
-def _is_sharded(part: Expression) -> bool:
-    """A loop needs one such operand, which tells it the ranks."""
-    return part.value is not None and isinstance(part.value.spec, ArraySpec)
 
 
 def _one_place(*specs: Spec) -> bool:

@@ -1,5 +1,6 @@
 """Groups statements into sweeps, and moves what stands between them out of their way."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 
 from mpishard.graph.ir.aliasing import AliasAnalysis
@@ -47,31 +48,46 @@ def _without_idle_views(items: Sequence[Item], outputs: Sequence[Value]) -> list
 
 def _reordered(items: Sequence[Item], aliases: AliasAnalysis) -> list[Item]:
     """Views and small work go ahead of a run of statements; or if they need it, behind."""
-    done, run = list[Item](), _Run(aliases)
-    for each in items:
+    done, run, queue = list[Item](), _Run(aliases), deque(items)
+    while queue:
+        each = queue.popleft()
         is_view = isinstance(each, Instruction) and each.is_view
-        may_move = bool(run.statements) and (is_view or _is_light(each, run.size))
+        may_move = bool(run.items) and (is_view or _is_light(each, run.size))
         if may_move and not run.feeds(each, is_view):
             done.append(each)
         elif isinstance(each, Instruction) and may_move:
             run.put_behind(each)
+        elif isinstance(each, Statement) and not run.holds_up(each):
+            run.add(each)
+        elif run.items:
+            # What has overtaken a reduction's message goes with those that need it after all.
+            late = run.overtakers() if isinstance(each, Statement) else []
+            queue.extendleft(reversed([*late, each]))
+            done += run.ordered()
+            run = _Run(aliases)
         else:
-            if isinstance(each, Instruction) or run.holds_up(each):
-                done += (*run.statements, *run.behind)
-                run = _Run(aliases)
-            if isinstance(each, Instruction):
-                done.append(each)
-            else:
-                run.add(each)
-    return [*done, *run.statements, *run.behind]
+            done.append(each)
+    return [*done, *run.ordered()]
 
 
 class _Run:
     def __init__(self, aliases: AliasAnalysis) -> None:
-        self.statements, self.behind, self.size = list[Item](), list[Item](), 0
+        self.items, self.size = list[Item](), 0
         self._root = aliases.root
         self._made, self._written = set[Value](), set[Value]()
         self._made_behind, self._read_behind = set[Value](), set[Value]()
+
+    def ordered(self) -> list[Item]:
+        return sorted(self.items, key=lambda each: isinstance(each, Instruction))
+
+    def overtakers(self) -> list[Item]:
+        """Takes out what came after the last instruction that is no view."""
+        ends = (
+            n for n, x in enumerate(self.items, 1) if isinstance(x, Instruction) and not x.is_view
+        )
+        count = max(ends, default=len(self.items))
+        self.items, late = self.items[:count], self.items[count:]
+        return late
 
     def feeds(self, each: Item, is_view: bool) -> bool:
         reads_written = not is_view and not self._written.isdisjoint(map(self._root, each.operands))
@@ -85,13 +101,13 @@ class _Run:
         )
 
     def add(self, statement: Statement) -> None:
-        self.statements.append(statement)
+        self.items.append(statement)
         self._made.update(statement.results)
         self._written.update(self._root(access.field) for access in statement.writes)
         self.size = max(self.size, statement.space.layout.largest_block)
 
     def put_behind(self, each: Instruction) -> None:
-        self.behind.append(each)
+        self.items.append(each)
         self._made.update(each.results)
         self._made_behind.update(each.results)
         self._read_behind.update(() if each.is_view else map(self._root, each.operands))

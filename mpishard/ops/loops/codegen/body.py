@@ -14,12 +14,12 @@ from mpishard.ops.loops.terms import Complex, Fault, Operation, Tape, Term, is_i
 
 TYPES = ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "c8", "c16")
 _KINDS = {np.dtype(kind): kind for kind in TYPES}
-_MAY_OVERFLOW = frozenset({"exp", "exp_of_mostly_zeros", "exp2", "expm1", "sinh", "cosh", "pow"})
-_MAY_OVERFLOW |= {"hypot"}
+_MAY_OVERFLOW = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "pow", "hypot"})
 _NEVER_INVALID = _MAY_OVERFLOW - {"pow"} | {"cbrt", "tanh", "atan", "atan2", "asinh"}
 LIBRARY = _NEVER_INVALID | {"log", "log2", "log10", "log1p", "pow", "sin", "cos", "tan"}
 LIBRARY |= {"asin", "acos", "acosh", "atanh"}
 """The operations that a math library approximates."""
+_ALL_FLAGS = Fault.INVALID | Fault.DIVIDE | Fault.OVERFLOW
 _MAY_BE_INVALID = {np.divide, np.sqrt, np.remainder, np.fmod, np.floor_divide}
 
 
@@ -52,13 +52,18 @@ def parts_of(kind: str) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def body_of(loop: Loop, exponents: tuple[tuple[int, float], ...] = ()) -> Body:
     """Raises `Unsupported`. `exponents` are inputs that have a value from `SHORT_POWERS`."""
-    writer = _Writer(loop, dict(exponents))
-    for node in loop.nodes:
-        writer.compute(node)
     for each in loop.outputs:
         if each.reduction is not None:
             combiner(each.reduction, kind_of(each.dtype))
-    return writer.body([writer.read(each.source, kind_of(each.dtype)) for each in loop.outputs])
+    plain = _Writer(loop, dict(exponents), _ALL_FLAGS).body()
+    # A comparison with a NaN raises the invalid flag, and the library raises flags at will.
+    kinds = [each.kind for each in plain.operations]
+    orders = any(x.name[0] == "<" and kinds[x.operands[0]][0] == "f" for x in plain.operations)
+    if any(each.name in LIBRARY for each in plain.operations):
+        return _Writer(loop, dict(exponents), Fault.DIVIDE).body()
+    if orders or any(each.reduction in (np.maximum, np.minimum) for each in loop.outputs):
+        return _Writer(loop, dict(exponents), Fault.DIVIDE | Fault.OVERFLOW).body()
+    return plain
 
 
 @cache
@@ -72,14 +77,12 @@ def combiner(ufunc: np.ufunc, kind: str) -> Body:
 
 
 class _Writer:
-    def __init__(self, loop: Loop, exponents: Mapping[int, float]) -> None:
+    def __init__(self, loop: Loop, exponents: Mapping[int, float], trusted: Fault) -> None:
+        self._trusted = trusted
         self._loop, self._exponents, self._tape = loop, exponents, Tape()
         self._known = list(loop.inputs)
         self._computed: dict[int, Term | Complex] = {}
         self._slots: dict[tuple[int, str], int] = {}
-        self._invalid: list[tuple[list[Term], list[Term]]] = []
-        """The operands and the result of each node that may make a NaN of numbers."""
-        self._large: list[Term] = []
 
     def read(self, number: int, kind: str) -> Term | Complex:
         if number in self._computed:
@@ -104,26 +107,23 @@ class _Writer:
         self._computed[len(self._known)] = found = code(*operands)
         self._known.append(Input(node.dtype))
         called = {each.name for each in list(self._tape.operations)[before:]}
-        if node.dtype.kind in "fc":
-            if node.function in _MAY_BE_INVALID or called & (LIBRARY - _NEVER_INVALID):
-                self._invalid.append((_parts(*operands), _parts(found)))
-            self._large += _parts(found) if called & _MAY_OVERFLOW else []
+        may_be_invalid = node.function in _MAY_BE_INVALID or called & (LIBRARY - _NEVER_INVALID)
+        if Fault.INVALID not in self._trusted and may_be_invalid and node.dtype.kind in "fc":
+            is_new = _any(is_nan, _parts(found)) & ~_any(is_nan, _parts(*operands))
+            self._tape.flag(Fault.INVALID, is_new)
+        if called & _MAY_OVERFLOW:
+            self._watch(_parts(found)[:1])
 
-    def body(self, results: list[Term | Complex]) -> Body:
-        """A comparison with a NaN raises the invalid flag, and the library raises flags at will."""
-        tape, trusted = self._tape, Fault.INVALID | Fault.DIVIDE | Fault.OVERFLOW
-        kinds = [each.kind for each in tape.operations]
-        orders = any(x.name[0] == "<" and kinds[x.operands[0]][0] == "f" for x in tape.operations)
-        orders |= any(x.reduction in (np.maximum, np.minimum) for x in self._loop.outputs)
-        approximates = any(each.name in LIBRARY for each in tape.operations)
-        if orders or approximates:
-            trusted &= ~Fault.INVALID
-            for operands, found in self._invalid:
-                tape.flag(Fault.INVALID, _any(is_nan, found) & ~_any(is_nan, operands))
-        if approximates:
-            trusted &= ~Fault.OVERFLOW
-            if floats := [x for x in (*self._large, *_parts(*results)) if x.kind[0] == "f"]:
-                tape.flag(Fault.INFINITE, _any(is_infinite, floats))
+    def _watch(self, terms: list[Term]) -> None:
+        if Fault.OVERFLOW not in self._trusted and terms:
+            self._tape.flag(Fault.INFINITE, _any(is_infinite, terms))
+
+    def body(self) -> Body:
+        tape, trusted = self._tape, self._trusted
+        for node in self._loop.nodes:
+            self.compute(node)
+        results = [self.read(each.source, kind_of(each.dtype)) for each in self._loop.outputs]
+        self._watch([each for each in _parts(*results) if each.kind[0] == "f"])
         return Body(
             tuple(tape.operations),
             tuple(self._slots),

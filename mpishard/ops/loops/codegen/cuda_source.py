@@ -25,7 +25,7 @@ _WRAPPING = {"add": "+", "subtract": "-", "multiply": "*", "left_shift": "<<"}
 """C leaves their overflow undefined for signed integers."""
 _INFIX = {"divide": "/", "remainder": "%", "and": "&", "or": "|", "xor": "^", "right_shift": ">>"}
 _INFIX |= {name: name for name in ("<", "<=", "==", "!=")} | _WRAPPING
-_FORMS = {"pick": "{} ? {} : {}", "negate": "-{}", "cast": "{}", "exp_of_mostly_zeros": "exp({})"}
+_FORMS = {"pick": "{} ? {} : {}", "negate": "-{}", "cast": "{}", "rarely": "{} ? {} : {}"}
 _WIDER = {"f4": "f8", "c8": "c16"}
 
 

@@ -41,8 +41,7 @@ def type_of(kind: str, lanes: int = 1) -> Any:
 
 
 def library_symbol(operation: Operation) -> tuple[str, int]:
-    name = operation.name.removesuffix("_of_mostly_zeros")
-    return host.vector_function(name, operation.kind, len(operation.operands))
+    return host.vector_function(operation.name, operation.kind, len(operation.operands))
 
 
 class Emitter(ir.IRBuilder):  # type: ignore[misc]
@@ -50,6 +49,7 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
 
     def __init__(self) -> None:
         function = ir.Function(ir.Module(), SIGNATURE, ENTRY)
+        function.attributes.alignstack = 64  # Else a spilled vector may lie across two pages.
         super().__init__(function.append_basic_block())
         (self.table,) = function.args
 
@@ -124,42 +124,60 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
             name = "trunc" if not widens else "sext" if source[0] == "i" else "zext"
         return getattr(self, name)(x, type_of(target, lanes))
 
-    def evaluate(self, body: Body, lanes: int, load: Callable[[int, int], Any]) -> list[Any]:
-        """The value of each operation. `load` takes a slot and a part."""
-        values: list[Any] = []
-        for each in body.operations:
-            name, kind, numbers, literal = each
-            operands = [values[n] for n in numbers]
-            given = body.operations[numbers[-1]].kind if numbers else kind
-            if name == "load":
-                found = load(*literal)
-            elif name == "constant":
-                found = type_of(kind, lanes)((float if kind[0] == "f" else int)(literal))
-            elif name == "cast":
-                found = self.converted(operands[0], given, kind, lanes)
-            elif name in _INSTRUCTIONS:
-                found = getattr(self, _INSTRUCTIONS[name]["fi".find(given[0])])(*operands)
-            elif name in ("<", "<=", "==", "!="):
-                floats = self.fcmp_unordered if name == "!=" else self.fcmp_ordered
-                compare = {"f": floats, "i": self.icmp_signed}.get(given[0], self.icmp_unsigned)
-                found = compare(name, *operands)
-            elif name in LIBRARY:
-                found = self._approximated(each, lanes, operands)
-            else:
-                overload = f"{f'v{lanes}' * (lanes > 1)}f{8 * int(kind[1])}"
-                name = f"llvm.{'fmuladd' if name == 'fma' else name}.{overload}"
-                found = self.external(name, operands[0].type, *operands)
-            values.append(found)
+    def evaluate(self, body: Body, lanes: int, load: Callable[[int, int], Any]) -> dict[int, Any]:
+        """The values of the results and the faults, by operation. `load` takes a slot and a part."""
+        values: dict[int, Any] = {}
+        wanted = [*(n for each in body.results for n in each), *(n for _, n in body.faults)]
+        self._compute(body.operations, wanted, values, lanes, load)
         return values
 
-    def _approximated(self, operation: Operation, lanes: int, operands: list[Any]) -> Any:
-        if not operation.name.endswith("_of_mostly_zeros"):
+    def _compute(
+        self,
+        operations: Sequence[Operation],
+        wanted: Sequence[int],
+        values: dict[int, Any],
+        lanes: int,
+        load: Callable[[int, int], Any],
+    ) -> None:
+        needed = set(wanted)
+        for number in range(max(wanted), -1, -1):
+            if number in needed and number not in values:
+                name, _, numbers, _ = operations[number]
+                needed.update(numbers[::2] if name == "rarely" else numbers)
+        for number in sorted(needed - values.keys()):
+            name, _, numbers, literal = each = operations[number]
+            if name == "load":
+                values[number] = load(*literal)
+            elif name == "rarely":
+                condition, found = values[numbers[0]], self.variable(values[numbers[2]])
+                with self.if_then(
+                    self.icmp_unsigned("!=", self.as_bits(condition), WORD(0)), False
+                ):
+                    self._compute(operations, numbers[1:2], inner := dict(values), lanes, load)
+                    self.store(self.select(*(inner[n] for n in numbers)), found)
+                values[number] = self.load(found)
+            else:
+                given = operations[numbers[-1]].kind if numbers else each.kind
+                values[number] = self._operation(each, given, [values[n] for n in numbers], lanes)
+
+    def _operation(self, operation: Operation, given: str, operands: list[Any], lanes: int) -> Any:
+        """`given` is the last operand's kind."""
+        name, kind, _, literal = operation
+        if name == "constant":
+            return type_of(kind, lanes)((float if kind[0] == "f" else int)(literal))
+        if name == "cast":
+            return self.converted(operands[0], given, kind, lanes)
+        if name in _INSTRUCTIONS:
+            return getattr(self, _INSTRUCTIONS[name]["fi".find(given[0])])(*operands)
+        if name in ("<", "<=", "==", "!="):
+            floats = self.fcmp_unordered if name == "!=" else self.fcmp_ordered
+            compare = {"f": floats, "i": self.icmp_signed}.get(given[0], self.icmp_unsigned)
+            return compare(name, *operands)
+        if name in LIBRARY:
             return self._from_library(operation, lanes, operands)
-        (x,) = operands  # The real part of a phase, whose exp is 1.
-        found, others = self.variable(x.type(1.0)), self.fcmp_unordered("!=", x, x.type(0.0))
-        with self.if_then(self.icmp_unsigned("!=", self.as_bits(others), WORD(0))):
-            self.store(self._from_library(operation, lanes, operands), found)
-        return self.load(found)
+        overload = f"{f'v{lanes}' * (lanes > 1)}f{8 * int(kind[1])}"
+        intrinsic = f"llvm.{'fmuladd' if name == 'fma' else name}.{overload}"
+        return self.external(intrinsic, operands[0].type, *operands)
 
     def _from_library(self, operation: Operation, lanes: int, operands: list[Any]) -> Any:
         """A lone element goes through the vector function too, so its place makes no difference."""
