@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from mpishard.arrays.indexing.deferred import Deferred
 from mpishard.arrays.indexing.subscripts import basic_index
 from mpishard.executor.client import client
-from mpishard.numpy.calls import call
+from mpishard.numpy.calls import call, fresh
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.views import View
 from mpishard.numpy.walks import Walk
@@ -33,7 +34,10 @@ def getitem(x: View, key: Any) -> Any:
     if (walk := x.form.storage.walk) and (local := _element(walk, x, key)):
         return walk.window[local]
     if (view := _selected(x, key)) is None:
-        return call(operator.getitem, (x, key), {})
+        found = call(operator.getitem, (x, key), {})
+        if type(found) is Deferred:
+            found.finished = fresh
+        return found
     if view._shape or key is ... or (type(key) is tuple and ... in key):
         return view
     element = view.fetch()

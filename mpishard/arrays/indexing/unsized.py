@@ -35,16 +35,11 @@ class Choice(NamedTuple):
         where = mask.copy()[(..., *[None] * after)]
         return Choice(where, after, mask, mask._aliased().memory.counter.writes)
 
-    def check_same(self, other: Choice) -> None:
-        """Where tracing cannot tell, the program compares the two masks when it runs."""
-        if (self.after, self.where.shape) != (other.after, other.where.shape):
-            raise _unknown_length()
-        if self.given is not other.given or self.writes != other.writes:
-            message = (
-                f"{user_site()}: under jit, selections that meet must be made by the same mask, "
-                "but these masks differ.\nMove this line out of the compiled function."
-            )
-            complain(self.where != other.where, message, ValueError)
+    def is_same(self, other: Choice) -> bool:
+        return self.given is other.given and (self.after, self.writes) == (
+            other.after,
+            other.writes,
+        )
 
 
 class Unsized(ShardedArray):
@@ -60,11 +55,11 @@ class Unsized(ShardedArray):
     def __init__(self, elements: ShardedArray, choice: Choice) -> None:
         self._elements, self._choice, self._alias = elements, choice, elements._aliased()
 
-    @staticmethod
-    def of(x: ShardedArray, mask: ShardedArray, axis: int) -> Unsized:
+    @classmethod
+    def of(cls, x: ShardedArray, mask: ShardedArray, axis: int) -> Unsized:
         choice = Choice.of(mask, x.ndim - axis - mask.ndim)
         elements = elementwise(np.where, choice.where, x, np.zeros((), x.dtype))
-        return Unsized(cast(elements, x.dtype), choice)
+        return cls(cast(elements, x.dtype), choice)
 
     @property
     def _value(self) -> NoReturn:  # type: ignore[override]
@@ -82,7 +77,7 @@ class Unsized(ShardedArray):
         """`x[:, ..., :, mask] = self`"""
         if not isinstance(mask, ShardedArray):
             raise _unknown_length()
-        self._choice.check_same(Choice.of(mask, x.ndim - axis - mask.ndim))
+        self._check_same(Choice.of(mask, x.ndim - axis - mask.ndim))
         assign(x, self._elements, where=self._choice.where)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
@@ -93,7 +88,7 @@ class Unsized(ShardedArray):
         # The other elements are not touched, so they cause no warning and no error.
         elements, target = map(self._spread, inputs), self._spread(out)
         found = ufunc(*elements, out=(target,), where=self._choice.where, **keywords)
-        return Unsized(found, self._choice) if out is None else out
+        return self._like(found) if out is None else out
 
     def __array_function__(
         self,
@@ -107,7 +102,7 @@ class Unsized(ShardedArray):
         if function in _ELEMENTWISE:
             options = {name: self._spread(each) for name, each in keywords.items()}
             found = function(*map(self._spread, arguments), **options)
-            return Unsized(found, self._choice)
+            return self._like(found)
         if function is np.count_nonzero and len(arguments) == 1:
             return np.sum(self.astype(bool), **keywords)
         if function in (*_TOTALS, *_EXTREMES) and len(arguments) in (1, 2) and arguments[0] is self:
@@ -120,10 +115,25 @@ class Unsized(ShardedArray):
     def __repr__(self) -> str:
         return f"<a selection of {self.dtype} by a mask, while jit traces>"
 
+    def _like(self, elements: ShardedArray) -> Unsized:
+        return Unsized(elements, self._choice)
+
+    def _check_same(self, other: Choice) -> None:
+        """Where tracing cannot tell, the program compares the two masks when it runs."""
+        where, after, _, _ = self._choice
+        if (after, where.shape) != (other.after, other.where.shape):
+            raise _unknown_length()
+        if not self._choice.is_same(other):
+            message = (
+                f"{user_site()}: under jit, selections that meet must be made by the same mask, "
+                "but these masks differ.\nMove this line out of the compiled function."
+            )
+            complain(where != other.where, message, ValueError)
+
     def _spread(self, value: Any) -> Any:
         """An operand, ready to meet the array of the full shape."""
         if isinstance(value, Unsized):
-            self._choice.check_same(value._choice)
+            self._check_same(value._choice)
             return value._elements
         array = arraylike(value) if isinstance(value, list | tuple) else value
         if isinstance(ndim := getattr(array, "ndim", 0), int) and ndim > self._choice.after:

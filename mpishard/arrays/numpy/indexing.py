@@ -12,6 +12,7 @@ from mpishard.arrays.core.calling import scalar_if_0d
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.elementwise import assign, writing_to
 from mpishard.arrays.core.views import sliced, view
+from mpishard.arrays.indexing import deferred
 from mpishard.arrays.indexing.masking import Masked
 from mpishard.arrays.indexing.selection import Points, stored
 from mpishard.arrays.indexing.subscripts import (
@@ -36,7 +37,7 @@ def getitem(x: ShardedArray, index: Any) -> Any:
     if are_basic(entries := tuple(map(normalized, entries))):
         return getitem(x, entries)
     selection = selected(x, entries)
-    found = selection.probe() if isinstance(selection, Points) else selection.read()
+    found = selection.probe() if isinstance(selection, Points) else deferred.read(selection)
     return found if found.ndim or any(entry is ... for entry in entries) else scalar_if_0d(found)
 
 

@@ -11,13 +11,13 @@ from mpishard.ops.comm.movement import reshard_p
 from mpishard.ops.core.primitive import applied
 from mpishard.ops.loops.elementwise import elementwise_p
 from mpishard.ops.sharding.partition import SECONDS_PER_BYTE
-from mpishard.planner.cost import Network, cost_of
+from mpishard.planner.cost import Network, cost_of, seconds_of
 
 
 class Price(NamedTuple):
     seconds: float
-    moves: bool
-    """Whether anything is communicated."""
+    travelling: float
+    """The part of them that messages take."""
 
 
 def is_maker(instruction: Instruction) -> bool:
@@ -50,7 +50,7 @@ class Adapter:
 
     def price(self, instructions: list[Instruction] | None) -> Price:
         if instructions is None:
-            return Price(inf, moves=True)
+            return Price(inf, inf)
         prices = []
         for each in instructions:
             specs = (value.spec for value in (*each.operands, *each.results))
@@ -58,7 +58,7 @@ class Adapter:
             if key not in self._prices:
                 self._prices[key] = self._price(each)
             prices.append(self._prices[key])
-        return Price(sum(each.seconds for each in prices), any(each.moves for each in prices))
+        return Price(sum(each.seconds for each in prices), sum(each.travelling for each in prices))
 
     def wanted(self, instruction: Instruction, number: int) -> Any:
         """The spec in which it could use that operand without moving it."""
@@ -73,11 +73,11 @@ class Adapter:
 
     def _price(self, instruction: Instruction) -> Price:
         if divided := instruction.plan.partition:
-            return Price(divided.seconds, bool(divided.steps))
+            return Price(divided.seconds, seconds_of(divided.steps, Network()))
         made = instruction.results[0].spec
         assert isinstance(made, ArraySpec)
         cost = cost_of(instruction.plan.find_steps(), Network())  # type: ignore[arg-type]
-        return Price(made._block_bytes * SECONDS_PER_BYTE + cost.seconds, cost.total_bytes > 0)
+        return Price(made._block_bytes * SECONDS_PER_BYTE + cost.seconds, cost.seconds)
 
     def _moving_result(self, instruction: Instruction) -> list[Instruction] | None:
         (result,), found = instruction.results, Value(instruction.plan.result)

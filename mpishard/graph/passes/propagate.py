@@ -17,8 +17,8 @@ from mpishard.ops.creation.basic import Suggested
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
 
 _MOST_CANDIDATES = 4
-_WORTH_IT = 0.95
-"""Prices are rough, so a small gain is no reason to differ from the eager layout."""
+_WORTH_IT = 0.1
+"""Of the messages' time. Prices are rough, so less gain is no reason to leave the eager layout."""
 
 
 def propagate_shardings(graph: Graph) -> Graph:
@@ -81,9 +81,9 @@ def _improve(region: list[Value], touching: list[Instruction], adapter: Adapter)
     if not candidates:
         return False
     prices = [adapter.price(adapter.adapted(each)) for each in touching]
-    if not any(price.moves for price in prices):
+    if not any(price.travelling for price in prices):
         return False
-    least = _WORTH_IT * sum(price.seconds for price in prices)
+    least = sum(price.seconds - _WORTH_IT * price.travelling for price in prices)
     for sharding in candidates:
         for value in region:
             value.spec = ArraySpec(value.spec.shape, value.spec.dtype, sharding)

@@ -75,7 +75,7 @@ class Recorder(Interpreter):
                 # `catch_warnings` has its own filters, and must see the warnings before it ends.
                 if (
                     recording.is_urgent
-                    or not self._defers
+                    or not self.defers
                     or warnings.filters is not self._outer_filters
                 ):
                     self.flush()
@@ -142,7 +142,7 @@ class Recorder(Interpreter):
         """A floating-point error that raises, or calls back, must do so at its own line."""
         self._errstate, self._filters = ERRSTATE.get(None), list(warnings.filters)
         actions = {"warn"} if self._errstate is None else set(np.geterr().values()) - {"ignore"}
-        self._defers = not actions or (actions == {"warn"} and not _warnings_raise())
+        self.defers = not actions or (actions == {"warn"} and not _warnings_raise())
 
 
 @contextmanager

@@ -16,6 +16,8 @@ class Interpreter:
 
     traces = False
     """Whether NumPy's own scalars and arrays are shown as sharded ones, which have no elements."""
+    defers = False
+    """Whether calls are put off, and then compiled together."""
 
     def __init__(self, parent: Interpreter) -> None:
         self.parent = parent

@@ -11,7 +11,6 @@ from mpishard.ops.loops.terms import (
     call,
     is_finite,
     is_infinite,
-    is_nan,
     pick,
     rarely,
 )
@@ -123,11 +122,15 @@ def complex_reciprocal(z: Complex) -> Complex:
 
 
 def modulus(z: Complex) -> Term:
-    x, y = abs(z.real), abs(z.imag)
+    """It is scaled only where a square would leave the range."""
+    x, y, limit = abs(z.real), abs(z.imag), 1e150 if z.real.kind == "f8" else 1e18
     large, small = pick(x > y, x, y), pick(x > y, y, x)
     ratio = small / pick(large > 0, large, 1)
-    found = call("sqrt", call("fma", ratio, ratio, 1)) * large
-    return rarely(is_nan(found), pick(is_infinite(x) | is_infinite(y), float("inf"), found), found)
+    scaled = call("sqrt", call("fma", ratio, ratio, 1)) * large
+    scaled = pick(is_infinite(x) | is_infinite(y), float("inf"), scaled)
+    x, y = (pick(each > limit, limit, each) for each in (x, y))
+    plain = call("sqrt", call("fma", x, x, y * y))
+    return rarely(~(plain > 1 / limit) | (plain >= limit / 2), scaled, plain)
 
 
 def complex_exp(z: Complex) -> Complex:

@@ -144,6 +144,7 @@ _row(np.fabs, CHEAP, f=abs)
 _row(np.sign, fiu=lambda x: pick(x > 0, 1, pick(x < 0, -1, pick(x == 0, 0, x))))
 _row(np.signbit, CHEAP, f=lambda x: call("copysign", x.like(1), x) < 0)
 _row(np.heaviside, f=lambda x, y: pick(x == 0, y, pick(x > 0, 1, pick(x < 0, 0, x))))
+_f: Any
 for _f in np.floor, np.ceil, np.trunc:
     _row(_f, f=partial(call, _f.__name__), iub=_same)
 for _f in (np.cbrt, np.rint, np.copysign, np.hypot, np.exp2, np.expm1, np.log, np.log2):

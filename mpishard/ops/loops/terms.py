@@ -72,8 +72,8 @@ class Term:
     __rtruediv__ = _operator("divide", swapped=True)
     __lt__, __gt__ = _operator("<", "b1"), _operator("<", "b1", swapped=True)
     __le__, __ge__ = _operator("<=", "b1"), _operator("<=", "b1", swapped=True)
-    __eq__: Any = _operator("==", "b1")  # type: ignore[assignment]
-    __ne__: Any = _operator("!=", "b1")  # type: ignore[assignment]
+    __eq__: Any = _operator("==", "b1")
+    __ne__: Any = _operator("!=", "b1")
 
     def __neg__(self) -> Term:
         return call("negate", self) if self.kind[0] == "f" else self.like(0) - self

@@ -79,8 +79,12 @@ class Alignment:
             if value in self._made and value not in lasting and None not in each.dims:
                 fields.append(each._replace(role="temporary", source=None, layout=None))
                 continue
-            role, known = ("result", results) if value in self._made else ("operand", operands)
-            fields.append(each._replace(role=role, source=known.setdefault(value, len(known))))
+            if value in self._made:
+                fields.append(
+                    each._replace(role="result", source=results.setdefault(value, len(results)))
+                )
+            else:
+                fields.append(each._replace(source=operands.setdefault(value, len(operands))))
         sweep = Sweep(
             self._first.division.mesh,
             tuple(self._axes),

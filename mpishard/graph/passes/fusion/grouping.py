@@ -9,6 +9,7 @@ from mpishard.graph.passes.fusion.alignment import Alignment, leads_of
 from mpishard.graph.passes.fusion.building import Statement
 from mpishard.graph.passes.fusion.views import access_of
 from mpishard.layout.spec import ArraySpec
+from mpishard.ops.core.operands import bytes_of
 from mpishard.ops.creation.basic import empty_p
 
 Item = Instruction | Statement
@@ -136,7 +137,7 @@ def _group(
 
     def stored(count: int) -> int:
         made = (value for each in taken[:count] for value in each.results)
-        return sum(x.spec._block_bytes for x in made if last_use.get(x, -1) >= start + count)  # type: ignore[union-attr]
+        return sum(bytes_of(x.spec) for x in made if last_use.get(x, -1) >= start + count)
 
     return taken[: min(range(len(taken), len(taken) // 2, -1), key=stored)]
 
@@ -149,7 +150,7 @@ def _statements(items: Sequence[Item]) -> Iterator[Statement]:
 
 
 def _longest(run: Sequence[Statement], aliases: AliasAnalysis) -> Alignment:
-    tried = []
+    tried: list[Alignment] = []
     for lead in leads_of(run[0]):
         if lead is None and any(each.statements for each in tried):
             break  # Without strips, every temporary would be as large as a block.

@@ -104,7 +104,8 @@ class CompiledCalls:
         if (template := self._templates.get(key)) is None:
             if len(self._templates) == _REMEMBERED:
                 self._templates.clear()
-            places = {**self._numbers, **{n: k for k, n in enumerate(self._arrays, first)}}
+            places: dict[Any, int] = {n: k for k, n in enumerate(self._arrays, first)}
+            places.update(self._numbers)
             template = _Template(self._calls, self._height, arrays, places, exponents)
             self._templates[key] = template
         words = template.words.copy()

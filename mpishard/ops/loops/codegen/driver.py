@@ -57,6 +57,7 @@ def module() -> Any:
             emit.store(emit.or_(emit.load(faults), met), faults)
             emit.store(emit.add(row, rows), next_row)
         emit.store(emit.add(slot, call.size), position)
+    emit.fence("seq_cst")  # For the stores that pass the caches by.
     emit.ret(emit.load(faults))
     return emit.module
 

@@ -171,8 +171,9 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
             return getattr(self, _INSTRUCTIONS[name]["fi".find(given[0])])(*operands)
         if name in ("<", "<=", "==", "!="):
             floats = self.fcmp_unordered if name == "!=" else self.fcmp_ordered
-            compare = {"f": floats, "i": self.icmp_signed}.get(given[0], self.icmp_unsigned)
-            return compare(name, *operands)
+            return (floats, self.icmp_signed, self.icmp_unsigned)["fi".find(given[0])](
+                name, *operands
+            )
         if name in LIBRARY:
             return self._from_library(operation, lanes, operands)
         overload = f"{f'v{lanes}' * (lanes > 1)}f{8 * int(kind[1])}"

@@ -14,7 +14,7 @@ from llvmlite import ir
 
 from mpishard.layout.reductions import identity
 from mpishard.ops.loops.codegen import host
-from mpishard.ops.loops.codegen.body import Body, combiner, kind_of, parts_of
+from mpishard.ops.loops.codegen.body import LIBRARY, Body, combiner, kind_of, parts_of
 from mpishard.ops.loops.codegen.emitter import INT, POINTER, WORD, Emitter, type_of
 from mpishard.ops.loops.codegen.nest import Nest
 from mpishard.ops.loops.loop import Output
@@ -26,12 +26,13 @@ CHUNK = 512
 STREAM_UNIT = 16
 """The size and the alignment of a store that passes the caches by."""
 _SHORT_BODY = 40
-"""Up to so many operations, two registers' worth of elements go through them at a time."""
+"""Up to so many operations, or with a call, two registers at a time keep the processor busier."""
 
 
 def lanes_for(body: Body) -> int:
     widest = max(4, *(int(each.kind[1]) for each in body.operations))
-    return host.processor().vector_bytes // widest * (1 + (len(body.operations) <= _SHORT_BODY))
+    waits = len(body.operations) <= _SHORT_BODY or any(x.name in LIBRARY for x in body.operations)
+    return host.processor().vector_bytes // widest * (1 + waits)
 
 
 def module_of(body: Body, outputs: tuple[Output, ...], nest: Nest) -> Any:
@@ -113,8 +114,8 @@ class _Total:
         emit = self._emit
         found = emit.load(self._chunk)
         while lanes := lanes // 2:
-            halves = (emit.shuffled(found, range(at, at + lanes)) for at in (0, lanes))
-            found = self._combined(*halves, lanes=lanes)
+            low, high = (emit.shuffled(found, range(at, at + lanes)) for at in (0, lanes))
+            found = self._combined(low, high, lanes)
         self._chunk = emit.variable(found)
 
     def end_chunk(self) -> None:
@@ -183,8 +184,6 @@ class _Function:
                 each.go_to_row(indices * (each.walk != "constant"))
             self._hold("fixed")
             self._row(width)
-        if nest.streamed:
-            emit.fence("seq_cst")
         emit.ret(self._met())
 
     def _total(self, number: int, part: int) -> _Total:

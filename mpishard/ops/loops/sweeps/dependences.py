@@ -88,7 +88,7 @@ class Dependences:
     @lazy
     def halos(self) -> dict[int, Move]:
         """By field, what brings every rank the elements that it lacks."""
-        found = {}
+        found: dict[int, Move] = {}
         for number, field in enumerate(self.sweep.fields):
             if field.role == "operand" and field.layout and any(field.layout.axes):
                 windows = tuple(self._windows(number, dim) for dim in range(len(field.shape)))
@@ -110,7 +110,8 @@ class Dependences:
         fronts: dict[tuple[bool, int], float] = {}
         for number in range(len(stages)):
             for first, others in self._conflicts(number):
-                lags[number] = max(lags[number], first - min([fronts.get(x, inf) for x in others]))
+                front = min([fronts.get(x, inf) for x in others])
+                lags[number] = int(max(lags[number], first - front))
             self._note(fronts, number, lags[number], min)
         fronts.clear()
         # A stage that reads no temporary can wait, so that what it writes is kept for less long.
@@ -196,7 +197,7 @@ class Dependences:
                     continue
                 for other in self._overlapping[footprint]:
                     if wanted[other]:
-                        elements = shifted(wanted[other], -first[dims[n]])  # type: ignore[index]
+                        elements = shifted(wanted[other], -first[dims[n]])
                         span = hull(span, _clipped(elements, stage.length(axis), period))
             spans[number] = span
             for (n, _, first), footprint in self._reads[number] if span else ():

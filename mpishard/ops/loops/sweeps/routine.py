@@ -49,7 +49,7 @@ class SweepRoutine:
         self._strips = [Strips(plan, each, self._held, kernels, place.buffers) for each in tiles]
         self._cores = sum(each.is_core for each in tiles)
         self._size = sum(each.size for each in self._strips)
-        self._totals = {
+        self._totals: dict[int, tuple[Any, Array]] = {
             write.field: (
                 how.reduction,
                 place.buffers.adopt(identity(KINDS[how.reduction], how.dtype)),

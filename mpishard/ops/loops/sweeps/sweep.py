@@ -33,12 +33,9 @@ class Field(NamedTuple):
     def owned(self, axis: int, block: int) -> range:
         dim = self.dims[axis]
         assert dim is not None
-        is_split = self.layout and self.layout.axes[dim]
-        return (
-            range(*self.layout.offsets[dim][block : block + 2])
-            if is_split
-            else range(self.shape[dim])
-        )
+        if self.layout and self.layout.axes[dim]:
+            return range(*self.layout.offsets[dim][block : block + 2])
+        return range(self.shape[dim])
 
 
 class Access(NamedTuple):
