@@ -26,7 +26,7 @@ from mpishard.numpy.calls import (
     replaced,
 )
 from mpishard.numpy.growing import broadcast_shape, growing, grown, result_shape
-from mpishard.numpy.layouts import align
+from mpishard.numpy.layouts import align, as_old_as
 from mpishard.numpy.lending import instruction, is_scipys, lent
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import Storage, scattered
@@ -79,9 +79,10 @@ def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
                     raise
                 found = None
             if found is not None:
-                return tuple(map(fresh, found)) if type(found) is tuple else fresh(found)
+                is_one = type(found) is not tuple
+                return as_old_as(views, fresh(found)) if is_one else tuple(map(fresh, found))
     try:
-        return call(function, inputs, {}, elementwise=True)
+        return as_old_as(views, call(function, inputs, {}, elementwise=True))
     except ValueError:
         if broadcast_shape(inputs) is not None:
             raise

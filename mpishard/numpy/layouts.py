@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from mpishard.arrays.core.aliases import is_c_order
 from mpishard.arrays.core.array import ShardedArray
@@ -41,6 +42,13 @@ def align(views: Sequence[View], arrays: Sequence[ShardedArray]) -> bool:
                 storage.split_along(dims[0])
                 done.add(storage)
     return len(done) > 1
+
+
+def as_old_as(operands: Sequence[View], result: Any) -> Any:
+    """What is computed from constants alone must not lead where they would follow."""
+    if isinstance(result, View) and operands:
+        result.form.storage.age = max([each.form.storage.age for each in operands])
+    return result
 
 
 def _split_dim(array: ShardedArray) -> int | None:

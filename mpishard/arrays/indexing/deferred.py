@@ -29,7 +29,7 @@ def read(selection: Masked) -> ShardedArray:
     )
     return (
         Deferred.of(x, mask, selection.axis)
-        if pays and is_used_up(user_frame([0]))
+        if pays and is_used_up(user_frame([1]))
         else selection.read()
     )
 

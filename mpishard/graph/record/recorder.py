@@ -10,6 +10,7 @@ import numpy as np
 
 from mpishard.executor.deferral import deferred
 from mpishard.graph.record.calls import Call, site_of
+from mpishard.graph.record.cuts import Cuts
 from mpishard.graph.record.exposure import Exposure
 from mpishard.graph.record.pending import pending_type
 from mpishard.graph.record.recording import Recording
@@ -47,6 +48,7 @@ class Recorder(Interpreter):
         self._kind = parent.value_type()
         self._pending = pending_type(self._kind)
         self._recording: Recording | None = None
+        self._cuts = Cuts()
         self._lock = RLock()
         """Another thread may need a pending value."""
 
@@ -68,7 +70,7 @@ class Recorder(Interpreter):
                 if (recording := self._recording) is None or recording.ends_before(call, site):
                     self.flush()
                     recording = self._recording = Recording(
-                        self.parent, call.place, self.flush, self._exposure
+                        self.parent, call.place, self.flush, self._exposure, self._cuts
                     )
                 found = recording.add(call, site, operands)
                 # Settings may differ between ranks, so even such a call goes through a recording.

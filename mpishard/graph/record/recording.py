@@ -12,6 +12,7 @@ from mpishard.executor.sites import replaying
 from mpishard.executor.transport.interface import tag_for
 from mpishard.graph.passes.reciprocals import EXACT_DIVISORS
 from mpishard.graph.record.calls import Call, Site
+from mpishard.graph.record.cuts import Cuts
 from mpishard.graph.record.exposure import Exposure
 from mpishard.graph.record.pending import pending_type
 from mpishard.graph.record.sequences import Entry, Known, known_sequence
@@ -20,14 +21,17 @@ from mpishard.ops.core import WEAK_TYPES, ArrayValue, Interpreter
 from mpishard.ops.core.fingerprints import fingerprint, numbered
 from mpishard.ops.core.stack import on_top
 
-_LIMITS = {False: (24, 256), True: (160, 2048)}
-"""The calls in a recording that is cut from a loop, and in any. On large blocks they are worth more."""
 _TAG = tag_for("recording")
 
 
 class Recording:
     def __init__(
-        self, parent: Interpreter, place: Place, flush: Callable[[], None], exposure: Exposure
+        self,
+        parent: Interpreter,
+        place: Place,
+        flush: Callable[[], None],
+        exposure: Exposure,
+        cuts: Cuts,
     ) -> None:
         self._parent, self._place, self.flush, self._exposure = parent, place, flush, exposure
         self._kind = parent.value_type()
@@ -42,20 +46,13 @@ class Recording:
         """Those of the arrays that go in, by their ids."""
         self._roots: dict[int, int] = {}
         """For a view's slot, its owner's."""
-        self._sites: set[Site] = set()
-        self._loop: Site | None = None
-        self._is_large = self.is_urgent = False
+        self._cuts = cuts
+        self.is_urgent = False
         """Whether the program could tell if the last call waited."""
 
     def ends_before(self, call: Call, site: Site) -> bool:
-        """A loop is cut where it comes round again, so that the same recording recurs."""
-        if self._loop is None and site in self._sites:
-            self._loop = site
-        self._is_large = self._is_large or call.is_large
-        limit = _LIMITS[self._is_large][site is not self._loop]
-        return (
-            len(self._entries) >= limit or call.place.communicator is not self._place.communicator
-        )
+        is_elsewhere = call.place.communicator is not self._place.communicator
+        return self._cuts.is_before(call, site, len(self._entries)) or is_elsewhere
 
     def add(self, call: Call, site: Site, operands: Sequence[Any]) -> Any:
         values, pending = self._values, self._pending
@@ -90,7 +87,7 @@ class Recording:
             found += (value,)
         if viewed:
             self._roots[first] = self._roots.get(slots[0], slots[0])
-        self._sites.add(site)
+        self._cuts.note(site, is_first=not self._entries)
         self._entries.append((call, site, slots, first, divisor))
         self.is_urgent = urgent
         return found if call.gives_tuple else found[0] if found else None

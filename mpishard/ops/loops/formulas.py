@@ -136,9 +136,11 @@ def modulus(z: Complex) -> Term:
 def complex_exp(z: Complex) -> Complex:
     x, y = z.real.to("f8"), z.imag.to("f8")  # In single precision the errors would add up.
     turn = Complex(call("cos", y), call("sin", y))
-    factor = rarely(x != 0, call("exp", x), 1)  # A phase has none.
-    is_far, far = ~(abs(x) <= _LARGEST_EXPONENT), _far_exp(x, y, turn)
-    return Complex(*(rarely(is_far, a, b * factor).to(z.real.kind) for a, b in zip(far, turn)))
+    is_no_phase, factor, far = x != 0, call("exp", x), _far_exp(x, y, turn)
+    is_far = ~(abs(x) <= _LARGEST_EXPONENT)
+    scaled = [rarely(is_far, a, b * factor) for a, b in zip(far, turn)]
+    parts = [rarely(is_no_phase, a, b) for a, b in zip(scaled, turn)]
+    return Complex(*(each.to(z.real.kind) for each in parts))
 
 
 def _far_exp(x: Term, y: Term, turn: Complex) -> Complex:

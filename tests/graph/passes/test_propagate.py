@@ -21,7 +21,7 @@ def moves(function):
     """How many instructions communicate."""
     graph = checked(function, *rows_and_columns())
     working = (each for each in graph.instructions if takes_any_layout(each))
-    return sum(Adapter().price([each]).moves for each in working)
+    return sum(Adapter().price([each]).travelling > 0 for each in working)
 
 
 @simulated

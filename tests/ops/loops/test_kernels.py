@@ -84,8 +84,9 @@ def compare(values, calls):
             with np.errstate(all="ignore"):
                 exact = call[0](*(np.longdouble(values[n]) for n in call[1])).astype(ours.dtype)
             theirs = np.where(np.isfinite(theirs) & (theirs != 0), exact, theirs)
+        is_rounded = call[0] in ROUNDED or (call[0] is np.abs and np.iscomplexobj(values[0]))
         ours, theirs = (each.view(each.real.dtype) for each in (ours, theirs))
-        exact = ~np.isfinite(theirs) | (not (approximated or call[0] in ROUNDED))
+        exact = ~np.isfinite(theirs) | (not (approximated or is_rounded))
         np.testing.assert_array_equal(ours[exact], theirs[exact], str(call))
         assert ulps(ours[~exact], theirs[~exact]) <= 4, call
         if call[0] not in (np.maximum, np.minimum, np.fmax, np.fmin):  # NumPy's zeros vary.

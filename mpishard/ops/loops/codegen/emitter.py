@@ -44,6 +44,11 @@ def library_symbol(operation: Operation) -> tuple[str, int]:
     return host.vector_function(operation.name, operation.kind, len(operation.operands))
 
 
+def _is_twin(operation: Operation, first: Operation, values: dict[int, Any]) -> bool:
+    alike = (operation.name, operation.operands[:1]) == (first.name, first.operands[:1])
+    return alike and operation.operands[2] in values
+
+
 class Emitter(ir.IRBuilder):  # type: ignore[misc]
     """It sets no fast-math flag, so LLVM neither reorders nor contracts arithmetic."""
 
@@ -148,17 +153,38 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
             name, _, numbers, literal = each = operations[number]
             if name == "load":
                 values[number] = load(*literal)
-            elif name == "rarely":
-                condition, found = values[numbers[0]], self.variable(values[numbers[2]])
-                with self.if_then(
-                    self.icmp_unsigned("!=", self.as_bits(condition), WORD(0)), False
-                ):
-                    self._compute(operations, numbers[1:2], inner := dict(values), lanes, load)
-                    self.store(self.select(*(inner[n] for n in numbers)), found)
-                values[number] = self.load(found)
-            else:
+            elif name == "rarely" and number not in values:
+                # The two parts of a complex number share one branch.
+                pair = (x for x in (number, number + 1) if x in needed)
+                self._rarely(
+                    operations,
+                    [x for x in pair if _is_twin(operations[x], each, values)],
+                    values,
+                    lanes,
+                    load,
+                )
+            elif name != "rarely":
                 given = operations[numbers[-1]].kind if numbers else each.kind
                 values[number] = self._operation(each, given, [values[n] for n in numbers], lanes)
+
+    def _rarely(
+        self,
+        operations: Sequence[Operation],
+        numbers: Sequence[int],
+        values: dict[int, Any],
+        lanes: int,
+        load: Callable[[int, int], Any],
+    ) -> None:
+        choices = [operations[n].operands for n in numbers]
+        found, bits = (
+            [self.variable(values[x[2]]) for x in choices],
+            self.as_bits(values[choices[0][0]]),
+        )
+        with self.if_then(self.icmp_unsigned("!=", bits, WORD(0)), likely=False):
+            self._compute(operations, [x[1] for x in choices], inner := dict(values), lanes, load)
+            for operands, each in zip(choices, found):
+                self.store(self.select(*(inner[n] for n in operands)), each)
+        values.update(zip(numbers, map(self.load, found)))
 
     def _operation(self, operation: Operation, given: str, operands: list[Any], lanes: int) -> Any:
         """`given` is the last operand's kind."""
