@@ -51,10 +51,26 @@ def first_call(name, operations):
     return 2 * middle - start - perf_counter()
 
 
+def first_loops():
+    """The first loop of a process, with the compiler's import; and the slowest of the next three."""
+    x, y, times = ones(SIDE), 0.7 * ones(SIDE), []
+    for function in (
+        lambda x, y: (x - y) * (x + 2) + y * y,
+        lambda x, y: x * np.exp(-y) + np.log(x) * np.tanh(x - y),
+        lambda x, y: (x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]) / 4 - y[1:-1, 1:-1],
+        lambda x, y: abs(x * y - 1).sum(),
+    ):
+        step = partial(ms.jit(function), x, y)
+        first, second = repeat(step, number=1, repeat=2)
+        times.append(first - second)
+    return times[0], max(times[1:])
+
+
 def in_a_new_process(cache, name, operations):
     environment = os.environ | {"MPISHARD_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
     command = [sys.executable, __file__, name, str(operations)]
-    return time_text(float(subprocess.check_output(command, env=environment, timeout=300)))
+    printed = subprocess.check_output(command, env=environment, timeout=300)
+    return [time_text(float(each)) for each in printed.split()]
 
 
 def cached_call():
@@ -90,10 +106,14 @@ def recorded_call():
 
 
 def main():
+    first, further = in_a_new_process("0", "first loops", 0)
+    print(f"the first loop: {first} (at most 250 ms); a further one: {further} (at most 60 ms)")
     for name in STEPS:
         for operations, limits in ((200, (" (at most 5 s)", " (at most 1 s)")), (400, ("", ""))):
             with TemporaryDirectory() as cache:
-                cold, warm = (in_a_new_process(cache, name, operations) + each for each in limits)
+                cold, warm = (
+                    in_a_new_process(cache, name, operations)[0] + each for each in limits
+                )
             print(f"compiling {operations} operations, {name}: {cold}; from the disk: {warm}")
     print(f"a cached call, with its kernel: {time_text(cached_call())} (at most 20 us without)")
     print(
@@ -103,7 +123,9 @@ def main():
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if "first loops" in sys.argv:
+        print(*first_loops())
+    elif sys.argv[1:]:
         print(first_call(sys.argv[1], int(sys.argv[2])))
     else:
         main()

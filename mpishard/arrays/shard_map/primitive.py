@@ -66,9 +66,7 @@ def shard_map_p(
     index = slices_of(operands[0].frame.box)
 
     def work() -> dict[int, tuple[Shape, np.dtype[Any]]]:
-        for number, block in enumerate(
-            function(index, [x.lent(x.padded) for x in operands], others)
-        ):
+        for number, block in enumerate(function(index, [each.padded for each in operands], others)):
             if wanted[number][0].mesh.coords is not None:
                 returned[number] = _checked(block, number)
         return {n: (block.shape, checked_dtype(block.dtype)) for n, block in returned.items()}

@@ -54,7 +54,9 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
 
     def __init__(self) -> None:
         function = ir.Function(ir.Module(), SIGNATURE, ENTRY)
-        function.attributes.alignstack = 64  # Else a spilled vector may lie across two pages.
+        # Else a spilled vector may lie across two pages, which makes the loop three times slower.
+        function.attributes.alignstack = 64
+        function.attributes.add("nounwind")  # llvmlite prints no alignment on its own.
         super().__init__(function.append_basic_block())
         (self.table,) = function.args
 

@@ -36,7 +36,7 @@ def _plan(
             [each.loop for each in stages],
             place,
             space.layout.largest_block,
-            not (totals and plan.grid.spare_axes),
+            not (totals and plan.grid.holders.shape[-1] > 1),
             lambda kernels: SweepRoutine(plan, made, place, kernels).run,
         )
 
