@@ -177,6 +177,7 @@ def single(rank: int) -> Mesh:
     return Mesh((), (), ranks=[rank])
 
 
+@lru_cache(maxsize=16)
 def line(rank_count: int) -> Mesh:
     """All ranks in a row."""
     return Mesh((rank_count,), ("x",))
