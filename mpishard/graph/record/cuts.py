@@ -15,7 +15,7 @@ class Cuts:
     """Of nested loops it takes the outermost, which shows by the longest way back to a site."""
 
     def __init__(self) -> None:
-        self._count, self._latest, self._visits = 0, dict[Site, int](), Counter[Site]()
+        self._count, self._latest, self._trips = 0, dict[Site, int](), Counter[tuple[Site, int]]()
         self._first: Site | None = None
         self._first_trip = self._longest_trip = 0
         self._is_large = False
@@ -25,7 +25,9 @@ class Cuts:
         if recorded < _LIMITS[self._is_large][0]:
             return False
         (shortest, longest), trip = _LIMITS[self._is_large], self._trip(site)
-        is_outermost = trip >= max(self._longest_trip, 1) and self._visits[site] >= _LEAST_TRIPS
+        is_outermost = (
+            trip >= max(self._longest_trip, 1) and self._trips[site, trip] + 1 >= _LEAST_TRIPS
+        )
         in_phase = site is self._first or self._first_trip < trip
         return recorded >= (shortest if is_outermost and in_phase else longest)
 
@@ -34,10 +36,10 @@ class Cuts:
         if is_first:
             self._first, self._first_trip, self._longest_trip, self._is_large = site, trip, 0, False
         self._longest_trip = max(self._longest_trip, trip)
-        if len(self._latest) == _MOST_SITES:
+        if len(self._trips) == _MOST_SITES:
             self._latest.clear()
-            self._visits.clear()
-        self._visits[site] += 1
+            self._trips.clear()
+        self._trips[site, trip] += 1
         self._latest[site], self._count = self._count, self._count + 1
 
     def _trip(self, site: Site) -> int:

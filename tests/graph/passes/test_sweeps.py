@@ -192,3 +192,11 @@ def test_four_ranks_share_the_cores_of_their_node(monkeypatch, own, launcher, th
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     monkeypatch.setattr("os.sched_getaffinity", lambda pid: set(range(launcher if pid else own)))
     assert thread_count(SimpleNamespace(nodes=[0] * 4 + [1] * 4, rank=0)) == threads
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.filterwarnings("default")
+def test_a_recorded_step_is_not_cut_within_its_short_loops():
+    (_, arrays), calls = fields([(600, 230)] * 4), []
+    step = ms.jit(lambda: calls.append(steps.euler(*arrays)))
+    assert halos_of(step) == 1
