@@ -1,4 +1,4 @@
-"""QR and singular values, and what is computed from them. A thin matrix may be of any length."""
+"""QR and singular values, and what is computed from them."""
 
 from __future__ import annotations
 
@@ -15,13 +15,14 @@ from mpishard.arrays.core.calling import lifted, python_scalar
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.linalg.contraction import conjugated
 from mpishard.arrays.linalg.factors import condensed, dense, is_thin, named, tall_qr
+from mpishard.arrays.linalg.large import is_large
 from mpishard.arrays.reducing import complain
 
 
 @implements(np.linalg.qr)
 def qr(a: ShardedArray, mode: str = "reduced") -> Any:
     if is_thin(a) and len(a) > a.shape[1] and mode in ("reduced", "r"):
-        q, r = tall_qr("qr", a, with_q=mode != "r")
+        q, r = tall_qr(a, with_q=mode != "r")
         return r if q is None else named("qr", (q, r))
     found = dense("qr", a, mode=mode)
     return named("qr", found) if mode in ("reduced", "complete") else found
@@ -33,11 +34,11 @@ def svd(
 ) -> Any:
     options = {"hermitian": True} if hermitian else {}
     if not compute_uv:
-        return dense("svd", a if hermitian else condensed("svd", a), compute_uv=False, **options)
+        return dense("svd", a if hermitian else condensed(a), compute_uv=False, **options)
     if full_matrices or hermitian or not is_thin(a):
         return named("svd", dense("svd", a, full_matrices=bool(full_matrices), **options))
     tall = len(a) > a.shape[1]
-    q, r = tall_qr("svd", a if tall else a.T)
+    q, r = tall_qr(a if tall else a.T)
     u, s, vh = dense("svd", r if tall else r.T)
     return named("svd", (q @ u, s, vh) if tall else (u, s, vh @ q.T))
 
@@ -46,7 +47,13 @@ def svd(
 def cond(x: ShardedArray, p: Any = None) -> Any:
     if not x.size and 0 in x.shape[-2:]:
         raise LinAlgError(f"cond is not defined for empty matrices, and the shape is {x.shape}.")
-    return dense("cond", condensed("cond", x) if p in (None, 2, -2) else x, p=p)
+    if p not in (None, 2, -2):
+        return dense("cond", x, p=p)
+    if not is_large(x):
+        return dense("cond", condensed(x), p=p)
+    s = svd(x, compute_uv=False)
+    over, under = (s[..., -1:], s[..., :1]) if p == -2 else (s[..., :1], s[..., -1:])
+    return np.where(under > 0, over / np.where(under > 0, under, 1), np.inf).max(axis=-1)
 
 
 @implements(np.linalg.matrix_rank)

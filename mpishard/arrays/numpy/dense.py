@@ -1,4 +1,4 @@
-"""Linear systems, determinants and eigenvalues, of small matrices and of stacks of them."""
+"""Linear systems, determinants and eigenvalues, of matrices and of stacks of them."""
 
 from functools import partial
 from math import prod
@@ -10,6 +10,7 @@ from numpy.linalg import LinAlgError
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, lifted
 from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.linalg import large
 from mpishard.arrays.linalg.factors import dense, named
 from mpishard.ops.linalg.dense import small_matrix, solve_p
 
@@ -17,7 +18,9 @@ from mpishard.ops.linalg.dense import small_matrix, solve_p
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
     a, b = lifted(a, b)
-    return apply(solve_p, a, b[:, None])[..., 0] if b.ndim == 1 else apply(solve_p, a, b)
+    if b.ndim == 1:
+        return solve(a, b[:, None])[..., 0]
+    return large.solve(a, b) if large.is_large(a) and b.ndim else apply(solve_p, a, b)
 
 
 implements(np.linalg.inv)(partial(dense, "inv"))

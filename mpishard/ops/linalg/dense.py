@@ -33,7 +33,7 @@ def small_matrix(x: Any) -> Array:
     return np.eye(rows, columns, dtype=x.dtype)
 
 
-def check_factor(routine: str, a: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
+def _check_factor(routine: str, a: Any, shape: Shape, dtype: np.dtype[Any]) -> None:
     """Raise if a matrix that every rank gets from the split matrix `a` would be too large."""
     size = prod(shape) * dtype.itemsize
     if size > REPLICATION_LIMIT and any(a.sharding.axes[len(a.shape) - 2 :]):
@@ -61,7 +61,7 @@ def _dense_rule(a: ArraySpec, *, routine: str, options: Options) -> Rule:
     least = np.complex64 if routine in ("eig", "eigvals") else np.float32
     dtypes = [np.promote_types(each.dtype, least) for each in samples]
     for core, dtype in zip(cores, dtypes):
-        check_factor(routine, a, tuple(sizes[label] for label in core), dtype)
+        _check_factor(routine, a, tuple(sizes[label] for label in core), dtype)
     results = [[*batch, *core] for core in cores]
     return Rule(
         [[*batch, None, None]], results, dtypes, whole=list(sizes), sizes=sizes, may_raise=True

@@ -4,24 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
-import numpy as np
-
-from mpishard.executor.algorithms.algorithm import Algorithm
-from mpishard.executor.algorithms.choice import algorithm_for
-from mpishard.executor.communicator import Communicator
-from mpishard.executor.context import Place
-from mpishard.executor.memory.buffers import Array
-from mpishard.executor.protocols.counted import CountedExchange
-from mpishard.executor.runner import Task
-from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
 from mpishard.ops.comm.movement import moves, resharded
+from mpishard.ops.comm.team import Team
 from mpishard.ops.core import Block, RunTimeStep
 from mpishard.ops.core.plan import Step
-from mpishard.planner.group_steps import Blocks, all_reduce
 
 _MOST_IMBALANCE = 1.25
 
@@ -74,40 +63,3 @@ def team_of(x: Block, dims: tuple[int, ...]) -> Team | None:
     axes = tuple(axis for dim in dims for axis in x.layout.axes[dim])
     group = x.place.communicator.subgroup(x.layout.mesh, axes) if axes else None
     return None if group is None else Team(group, x.place)
-
-
-class Team:
-    """The ranks that hold the parts of a lane, in the order of those parts."""
-
-    def __init__(self, group: Communicator, place: Place) -> None:
-        self.member, self.size, self.buffers = group.rank, group.size, place.buffers
-        self._group, self._host = group, place.on("cpu").buffers
-
-    def total(self, term: Array) -> Array:
-        """The sum of the members' small host arrays."""
-        if self.size == 1:
-            return term
-        key = "total", term.shape, term.dtype
-        algorithm = self._group.routine(key, self._summing, term.shape, term.dtype)
-        total = np.empty(term.shape, term.dtype)
-        Task(algorithm, self._host, term, total).run()
-        return total
-
-    def merged(self, part: Array) -> Array:
-        """From host arrays of any dtype, of which each element is zero on all members but one."""
-        return self.total(part.view(np.uint8)).view(part.dtype)
-
-    def table(self, row: Array) -> Array:
-        """Every member's row of integers."""
-        table = np.zeros((self.size, *row.shape), np.int64)
-        table[self.member] = row
-        return self.total(table)
-
-    def exchange(self, cuts: Array, length: int) -> CountedExchange:
-        """Of `length` elements, sends those before the first cut to the first member, and so on."""
-        return CountedExchange(self._group, self.buffers, np.diff([0, *cuts, length]).tolist())
-
-    def _summing(self, shape: Shape, dtype: np.dtype[Any]) -> Algorithm:
-        step, _ = all_reduce(Blocks((shape,) * self.size, dtype), "sum")
-        assert step is not None
-        return algorithm_for(step, self._group, "cpu")

@@ -13,8 +13,9 @@ from mpishard.layout.box import Shape
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
 from mpishard.ops.comm.movement import moves
+from mpishard.ops.comm.team import Team
 from mpishard.ops.core import Block, Frame, Spec, guarded, primitive
-from mpishard.ops.order.lanes import Team, arranged, laid_out, lane_steps, team_of
+from mpishard.ops.order.lanes import arranged, laid_out, lane_steps, team_of
 from mpishard.ops.order.methods import Neighbours, neighbours
 from mpishard.ops.order.sorting import copied
 from mpishard.ops.order.splitters import divide

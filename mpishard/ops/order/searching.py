@@ -12,9 +12,10 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array, to_host
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import rank_count
+from mpishard.ops.comm.team import Team
 from mpishard.ops.core import Block, Frame, RunTimeStep, Spec, primitive
 from mpishard.ops.core.operands import sharded_among
-from mpishard.ops.order.lanes import Team, arranged, laid_out, searching
+from mpishard.ops.order.lanes import arranged, laid_out, searching
 from mpishard.ops.order.sorting import INDEX
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule

@@ -11,8 +11,9 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled, splits_of
+from mpishard.ops.comm.team import Team
 from mpishard.ops.core import Block, Frame, primitive
-from mpishard.ops.order.lanes import Team, arranged, laid_out, lane_steps, team_of
+from mpishard.ops.order.lanes import arranged, laid_out, lane_steps, team_of
 from mpishard.ops.order.records import comparable
 from mpishard.ops.order.splitters import divide, splitters
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mpishard.executor.memory.buffers import Array, to_host
-from mpishard.ops.order.lanes import Team
+from mpishard.ops.comm.team import Team
 
 _PIVOTS_PER_ROUND = 2048
 _SAMPLE_STRIDE = 61  # A prime, so that it seldom meets a period of the data.

@@ -316,6 +316,7 @@ def _cupyx():
     modules = {"cupyx": _module("cupyx", empty_pinned=np.empty)}
     try:
         import scipy.fft
+        import scipy.linalg
         import scipy.special
     except ImportError:
         return modules
@@ -325,8 +326,9 @@ def _cupyx():
         **_forward.functions(_tables.SPECIAL, scipy.special),
         **_forward.ufuncs(_tables.SPECIAL_UFUNCS, scipy.special),
     )
-    modules["cupyx"].scipy = _module("cupyx.scipy", fft=fft, special=special)
-    return modules | {each.__name__: each for each in (modules["cupyx"].scipy, fft, special)}
+    dense = _module("cupyx.scipy.linalg", **_forward.functions(_tables.SCIPY_LINALG, scipy.linalg))
+    top = modules["cupyx"].scipy = _module("cupyx.scipy", fft=fft, linalg=dense, special=special)
+    return modules | {each.__name__: each for each in (top, fft, dense, special)}
 
 
 def __getattr__(name):

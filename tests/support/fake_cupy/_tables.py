@@ -195,6 +195,10 @@ ifht: A dln mu offset= bias=
 next_fast_len: target real=
 """
 
+SCIPY_LINALG = """
+solve_triangular: a b trans= lower= unit_diagonal= overwrite_b= check_finite=
+"""
+
 SPECIAL_UFUNCS = """
 agm bdtr bdtrc bdtri beta betainc betaincinv betaln binom boxcox boxcox1p cbrt chdtr chdtrc chdtri
 cosdg cosm1 cotdg dawsn digamma ellipeinc ellipj ellipk ellipkinc ellipkm1 entr erf erfc erfcinv
