@@ -21,9 +21,7 @@ _STACK_BYTES = 1 << 20
 
 def dense(routine: str, a: ShardedArray, **options: Any) -> Any:
     """`numpy.linalg.<routine>(a, **options)`. A small matrix is whole on the ranks that need it."""
-    # The square factor of a thin matrix is as a rule a mistake, which `dense_p` points out.
-    squares = options.get("full_matrices") or options.get("mode") == "complete"
-    if routine in large.ROUTINES and large.is_large(a) and not (squares and _is_long(a)):
+    if routine in large.ROUTINES and large.is_large(a) and not _outgrows(a, **options):
         found = large.factorised(routine, a, **options)
     else:
         found = _whole(routine, a, **options)
@@ -48,8 +46,12 @@ def is_thin(a: ShardedArray) -> bool:
     return 0 < short < long and _LEAST_STACK * short * short * itemsize <= REPLICATION_LIMIT
 
 
-def _is_long(a: ShardedArray) -> bool:
-    return is_thin(a) and max(a.shape) >= _LEAST_STACK * min(a.shape)
+def _outgrows(a: ShardedArray, full_matrices: bool = False, mode: str = "", **_: Any) -> bool:
+    """Whether a factor would be far larger than `a`. That is a mistake, which `dense_p` points out."""
+    if not is_thin(a):
+        return False
+    side = max(a.shape) if full_matrices else len(a) if mode == "complete" else 0
+    return side >= _LEAST_STACK * min(a.shape)
 
 
 def tall_qr(a: ShardedArray, with_q: bool = True) -> tuple[Any, ShardedArray]:

@@ -1,6 +1,7 @@
 """NumPy's routines for a split matrix that is too large to give to every rank."""
 
 from collections.abc import Callable
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -25,8 +26,9 @@ def is_large(a: ShardedArray) -> bool:
 
 def factorised(routine: str, a: ShardedArray, **options: Any) -> Any:
     """`numpy.linalg.<routine>(a, **options)`, for one of `ROUTINES`."""
-    getattr(np.linalg, routine)(small_matrix(a), **options)
-    return _for_each(lambda one: ROUTINES[routine](one, **options), a)
+    (public := getattr(np.linalg, routine))(small_matrix(a), **options)
+    may_be_thin = a.ndim > 2 and a.shape[-2] != a.shape[-1]
+    return _for_each(partial(public if may_be_thin else ROUTINES[routine], **options), a)
 
 
 def solve(a: ShardedArray, b: ShardedArray) -> Any:
@@ -46,7 +48,7 @@ def _for_each(function: Callable[..., Any], *stacks: Any) -> Any:
     if stacks[0].ndim == 2:
         return function(*stacks)
     found = [_for_each(function, *(x[n] for x in stacks)) for n in range(len(stacks[0]))]
-    return tuple(map(np.stack, zip(*found))) if type(found[0]) is tuple else np.stack(found)
+    return tuple(map(np.stack, zip(*found))) if isinstance(found[0], tuple) else np.stack(found)
 
 
 def _hermitian(a: Any, UPLO: str = "L") -> Any:

@@ -157,11 +157,9 @@ def test_stacks_and_right_hand_sides_stay_split(ranks):
 def test_what_is_too_large_to_replicate_raises(ranks):
     square, thin = ms.empty((4000, 4000)), ms.empty((4000, 2))
     for name, call in [
-        ("inv", lambda: la.inv(square)),
-        ("solve", lambda: la.solve(square, thin)),
-        ("eigh", lambda: la.eigh(square[None])),
-        ("qr", lambda: la.qr(square[:, 1:])),
-        ("qr", lambda: la.qr(ms.empty((6000, 2000)))),
+        ("eig", lambda: la.eig(square[None])),
+        ("cond", lambda: la.cond(square, 1)),
+        ("qr", lambda: la.qr(ms.empty((60000, 200)), "complete")),
         ("svd.*\n.*full_matrices=False", lambda: la.svd(thin)),
     ]:
         with pytest.raises(TypeError, match=f"numpy.linalg.{name}"):

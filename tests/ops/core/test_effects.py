@@ -14,6 +14,7 @@ from support.differential import assert_matches
 
 import mpishard as ms
 from mpishard import lax
+from mpishard.arrays.linalg import large
 from mpishard.arrays.numpy import searching
 from mpishard.graph.runtime.cache import CachedFunction
 from mpishard.numpy.random.drawing import on_ranks
@@ -58,6 +59,16 @@ def windows(x):
     )
 
 
+def in_panels(x):
+    gram = x.T @ x
+    return (
+        *(large.factorised(name, gram) for name in ("cholesky", "inv", "det", "qr", "svd")),
+        *(large.factorised(name, gram, UPLO="L") for name in ("eigh", "eigvalsh")),
+        large.factorised("svd", x, compute_uv=False),
+        large.solve(gram, x[:4]),
+    )
+
+
 def checkpoints(path, x):
     kept = ms.Checkpoints(path)
     kept.save(0, x), kept.restore()
@@ -68,7 +79,7 @@ def checkpoints(path, x):
 
 
 STATIC = [
-    *(written, halos, lookups, windows),
+    *(written, halos, lookups, windows, in_panels),
     lambda x: (x.T, (x * 1j).imag, x.view("i8"), x.view("f8,f8")["f0"], x.ravel(), x.T.flatten()),
     lambda x: x.T.reshape(2, 2, 24).transpose(1, 0, 2).ravel(),
     lambda x: (np.broadcast_to(x, (2, 24, 4)), np.pad(x, 1), np.roll(x, 1, 0), np.tril(x)),
