@@ -136,7 +136,7 @@ def assert_as_accurate_as_lapack(name, n):
     np.testing.assert_array_less(errors(a, ms.shard(a)), 6 * np.maximum(errors(a, a), 8 * EPS))
 
 
-@on_two
+@pytest.mark.spmd(2, algorithms=[""])
 @pytest.mark.parametrize("name", ["graded", "repeated", "glued", "zero"])
 def test_hard_spectra_are_as_accurate_as_lapacks(name):
     assert_as_accurate_as_lapack(name, 35)
@@ -169,7 +169,7 @@ def test_every_rank_learns_of_a_bad_matrix_and_goes_on():
     a = np.eye(6)
     a[5, 5] = 0
     for function in (la.cholesky, la.inv, partial(la.solve, b=a[0])):
-        with pytest.raises(la.LinAlgError, match="Singular|not positive definite"):
+        with pytest.raises(la.LinAlgError, match=r"Singular|not positive definite"):
             function(ms.shard(a))
     for a[4, 3] in (np.nan, np.inf):
         for function in (la.eigh, la.eigvalsh, la.svd, la.svdvals):
