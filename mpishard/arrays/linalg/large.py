@@ -31,7 +31,7 @@ def factorised(routine: str, a: ShardedArray, **options: Any) -> Any:
     return _for_each(partial(public if may_be_thin else ROUTINES[routine], **options), a)
 
 
-def solve(a: ShardedArray, b: ShardedArray) -> Any:
+def solve(a: Any, b: Any) -> Any:
     if b.ndim > 2 and a.ndim == 2:  # One factorisation serves the whole stack.
         sides = np.moveaxis(b, -2, 0)
         x = solve(a, sides.reshape(len(sides), prod(sides.shape[1:])))

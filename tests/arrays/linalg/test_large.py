@@ -133,7 +133,7 @@ def errors(a, x):
 
 def assert_as_accurate_as_lapack(name, n):
     a = hard_matrices(n)[name]
-    np.testing.assert_array_less(errors(a, ms.shard(a)), 6 * np.maximum(errors(a, a), 8 * EPS))
+    np.testing.assert_array_less(errors(a, ms.shard(a)), 4 * np.maximum(errors(a, a), 8 * EPS))
 
 
 @pytest.mark.spmd(2, algorithms=[""])

@@ -4,6 +4,7 @@ Each reflector needs a product with all that is left of the matrix. The updates 
 those of a panel are one product of matrices.
 """
 
+from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -69,9 +70,13 @@ class _Trailing:
         return self._lefts[: self._count], self._rights[: self._count]
 
 
-def tridiagonalise(a: Cyclic) -> tuple[Array, Array, Reflectors]:
-    """The diagonal and the off-diagonal of `Qᴴ a Q`, and Q, which takes the memory of `a`."""
-    n = a.columns
+def tridiagonalise(a: Cyclic, negligible: float = 0) -> tuple[Array, Array, Reflectors]:
+    """The diagonal and the off-diagonal of `Qᴴ a Q`, and Q, which takes the memory of `a`.
+
+    A column that is `negligible` beside those before it counts as reduced. In a matrix of low rank it is
+    rounding noise, whose reflectors can be almost parallel, which would cost Q its orthogonality.
+    """
+    n, largest = a.columns, 0.0
     diagonal, beside = np.zeros(n), np.zeros(n - 1)
     q = Reflectors(a, np.zeros(n - 1, a.local.dtype), offset=1)
     for panel in a.panels():
@@ -79,6 +84,10 @@ def tridiagonalise(a: Cyclic) -> tuple[Array, Array, Reflectors]:
         for j, at in enumerate(panel):
             column = rest.column(j)
             diagonal[at] = column[j].real
+            sizes = abs(column[j:])
+            largest = max(largest, sizes.max())
+            if sizes[2:].max(initial=0) * sqrt(len(sizes)) < negligible * largest < np.inf:
+                column[j + 2 :] = 0
             if at < n - 1:
                 beside[at], v, tau = reflector(column, j + 1)
                 y = tau * rest.times(v)

@@ -14,7 +14,7 @@ def eigvalsh(a: Cyclic) -> Array:
 
 
 def eigh(a: Cyclic) -> tuple[Array, Cyclic]:
-    diagonal, beside, q = tridiagonalise(a)
+    diagonal, beside, q = tridiagonalise(a, negligible=float(np.finfo(float).eps))
     values, vectors = eigenpairs(a.place, diagonal, beside, slice(None), a.width)
     vectors.local = vectors.local.astype(a.local.dtype, copy=False)
     q.apply(vectors)

@@ -5,6 +5,7 @@ the halves, and stay orthogonal if that term is worked out anew from the eigenva
 Every rank has some components of all eigenvectors, so combining them moves nothing.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from math import hypot, sqrt
 
@@ -67,6 +68,7 @@ def _conquer(rows: Cyclic, d: Array, z: Array, rho: float, halves: tuple[range, 
     kept = _deflate(rows.part(start, stop)[start:stop], reaches, d, z, rho)
     if not len(kept):
         return
+    weights: Callable[[slice], Array]
     if len(kept) <= 2 * rows.width:
         small = np.diag(d[kept]) + rho * np.outer(z[kept], z[kept])
         d[kept], whole = _by_lapack(rows.team, small)
