@@ -78,6 +78,10 @@ class Deferred(NDArrayOperatorsMixin, Unsized):
                 return super().__array_function__(function, types, arguments, keywords)
         return function(*_sized(arguments), **_sized(keywords))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        """For another library's container, which the source cannot tell from one of ours."""
+        return np.array(_sized(self), dtype)
+
     def __repr__(self) -> str:
         return repr(_sized(self))
 

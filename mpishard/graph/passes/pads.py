@@ -5,19 +5,27 @@ from typing import Any
 
 import numpy as np
 
+from mpishard.graph.ir.aliasing import AliasAnalysis
 from mpishard.graph.ir.graph import Graph, Instruction, Value
 from mpishard.graph.passes.rewriting import called, is_bare
 from mpishard.layout.box import Box, whole
 from mpishard.ops.comm.extension import extend_p
 from mpishard.ops.creation.basic import empty_p
-from mpishard.ops.loops.elementwise import update_p
+from mpishard.ops.loops.elementwise import elementwise_p, update_p
 from mpishard.ops.shape.views import slice_p
 
 _WIDEST = 4
 
 
 def expand_pads(graph: Graph) -> Graph:
-    parts = (_copies(each) if _is_thin_pad(each) else [each] for each in graph.instructions)
+    root, calls = AliasAnalysis(graph).root, graph.instructions
+    computed_with = {
+        root(x) for each in calls if each.primitive is elementwise_p for x in each.operands
+    }
+    parts = (
+        _copies(each) if _is_thin_pad(each) and each.results[0] in computed_with else [each]
+        for each in calls
+    )
     graph.instructions = [each for part in parts for each in part]
     return graph
 

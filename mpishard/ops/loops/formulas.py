@@ -87,6 +87,28 @@ def _is_in_word(count: Term) -> Term:
     return count.to(f"u{count.kind[1]}") < 8 * int(count.kind[1])
 
 
+# The library takes unusual operands one at a time. The next three keep the common kinds from it.
+
+
+def exp(x: Term) -> Term:
+    vanishes = x < (-746 if x.kind == "f8" else -104)
+    return pick(vanishes, 0, call("exp", pick(vanishes, 0, x)))
+
+
+def power(x: Term, y: Term) -> Term:
+    is_whole, is_zero = call("floor", y) == y, (x == 0) & (y > 0)
+    is_odd = is_whole & (call("floor", y * 0.5) * 2 != y)
+    found = pick(is_zero, 0, call("pow", pick(is_zero, 1, pick(is_whole, abs(x), x)), y))
+    return pick(is_odd, call("copysign", found, x), found)
+
+
+def periodic(name: str, x: Term) -> Term:
+    if x.kind == "f8":
+        return call(name, x)
+    is_far = abs(x) > 8192
+    return rarely(is_far, call(name, x.to("f8")).to(x.kind), call(name, pick(is_far, 0, x)))
+
+
 def unbounded(name: str, x: Term) -> Term:
     """The library would call it an overflow that infinity stays what it is."""
     stays = is_infinite(x) if name == "asinh" else x >= float("inf")
@@ -146,7 +168,7 @@ def complex_exp(z: Complex) -> Complex:
 def _far_exp(x: Term, y: Term, turn: Complex) -> Complex:
     """The factor may overflow where the product does not, so it is applied in three parts."""
     for _ in range(2):
-        is_large = x > _LARGEST_EXPONENT
+        is_large = (x > _LARGEST_EXPONENT) & is_finite(x)
         factor = pick(is_large, real_exp(_LARGEST_EXPONENT), x.like(1))
         turn = Complex(turn.real * factor, turn.imag * factor)
         x = pick(is_large, x - _LARGEST_EXPONENT, x)

@@ -38,6 +38,8 @@ class Loop(NamedTuple):
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[Output, ...]
+    predicate: int | None = None
+    """An input or a node. Where it is false the outputs stay as they are, so elements may be skipped."""
 
 
 class Kernel(Protocol):

@@ -125,7 +125,7 @@ _row(np.multiply, CHEAP, "*", fiu=_mul, b=_and, c=_product, reduction="product")
 _row(np.square, CHEAP, fiu=lambda x: x * x, c=lambda z: _product(z, z))
 _row(np.divide, DIVISION, "/", f=operator.truediv, c=formulas.complex_quotient)
 _row(np.reciprocal, DIVISION, f=lambda x: 1 / x, c=formulas.complex_reciprocal)
-_row(np.power, COSTLY, "**", f=partial(call, "pow"))
+_row(np.power, COSTLY, "**", f=formulas.power)
 _row(np.floor_divide, COSTLY, "//", f=formulas.quotient, iu=formulas.integer_quotient)
 _row(
     np.remainder,
@@ -149,13 +149,15 @@ for _f in np.floor, np.ceil, np.trunc:
     _row(_f, f=partial(call, _f.__name__), iub=_same)
 for _f in (np.cbrt, np.rint, np.copysign, np.hypot, np.exp2, np.expm1, np.log, np.log2):
     _row(_f, f=partial(call, _f.__name__))
-for _f in (np.log10, np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh):
+for _f in (np.log10, np.tan, np.sinh, np.cosh, np.tanh):
     _row(_f, f=partial(call, _f.__name__))
 for _f in (np.arcsin, np.arccos, np.arctan, np.arctan2, np.arctanh):
     _row(_f, f=partial(call, _f.__name__.replace("arc", "a")))
 for _f, _name_in_c in (np.log1p, "log1p"), (np.arcsinh, "asinh"), (np.arccosh, "acosh"):
     _row(_f, f=partial(formulas.unbounded, _name_in_c))
-_row(np.exp, f=partial(call, "exp"), c=formulas.complex_exp)
+for _f in np.sin, np.cos:
+    _row(_f, f=partial(formulas.periodic, _f.__name__))
+_row(np.exp, f=formulas.exp, c=formulas.complex_exp)
 for _f in np.radians, np.deg2rad:
     _row(_f, CHEAP, f=lambda x: x * (x.like(pi) / 180))
 for _f in np.degrees, np.rad2deg:
@@ -213,6 +215,7 @@ SHORT_POWERS: dict[float, Callable[[Any], Any]] = {
     2: lambda x: x * x,
     3: lambda x: x * x * x,
     4: lambda x: (x * x) * (x * x),
+    5: lambda x: (x * x) * (x * x) * x,
 }
 """For a single exponent. NumPy takes the first four this way too."""
 

@@ -200,3 +200,30 @@ def test_a_recorded_step_is_not_cut_within_its_short_loops():
     (_, arrays), calls = fields([(600, 230)] * 4), []
     step = ms.jit(lambda: calls.append(steps.euler(*arrays)))
     assert halos_of(step) == 1
+
+
+@pytest.mark.spmd(1, algorithms=[""], real=False)
+def test_what_a_sweep_would_slow_down_stays_out_of_it():
+    _, (row, table) = fields([(40,), (50, 40)])
+    assert len(ms.jit(lambda v, b: np.exp(v) * b).lower(row, table).kernels) == 2
+    assert not ms.jit(lambda b: np.pad(b, 2, "edge")).lower(table).kernels
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.parametrize("size", SIZES)
+@pytest.mark.parametrize("share", [0, 0.02, 0.6])
+def test_elements_that_a_mask_leaves_out_are_skipped_and_cause_no_error(monkeypatch, size, share):
+    def step(x, y, counts, mask, zero):
+        x[mask] /= mask.sum()
+        y[mask] = np.log(y[mask]) * (-2.0) ** np.rint(x[mask])
+        x[1:][mask[1:]] = x[:-1][mask[1:]] + 1
+        counts[mask] //= zero
+        return np.sqrt(x[mask]).sum(0), y[mask].sum()
+
+    pretend(monkeypatch, size)
+    (x, y), _ = fields([PLANE] * 2)
+    mask = np.random.default_rng(1).random(PLANE) < share
+    plain = [x, np.where(mask, y, -1).astype("f4"), np.ones(PLANE, "i2"), mask]
+    arrays, compiled = list(map(ms.shard, plain)), ms.jit(step)
+    assert_matches(compiled(*arrays, int(share > 0)), step(*plain, int(share > 0)), 1e-5)
+    assert_matches(arrays, plain, 1e-6)

@@ -97,3 +97,24 @@ def test_nothing_is_selected_and_nothing_warns(monkeypatch, recwarn, function):
     monkeypatch.setattr(compress_p, "planner", lambda *_, **__: pytest.fail("it selects"))
     recorded(function)(ms.array(U), ms.array(V))
     assert not recwarn.list
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("least", [0, 30])
+def test_other_libraries_containers_take_it(monkeypatch, least):
+    import pandas as pd
+
+    def filled(u):
+        m = u > 0
+        own, masked, series = np.zeros(35), np.ma.zeros(35), pd.Series(np.zeros(35))
+        own[m] = u[m]
+        masked[m] = u[m] * 2
+        series[m] = np.sqrt(u[m])
+        return own, masked.data, series.to_numpy(), (pd.Series(own[m]) * u[m]).sum()
+
+    def script():
+        assert_matches(plain(filled(fresh(U.flatten()))), filled(U.flatten()), 1e-14)
+
+    monkeypatch.setattr(limit, "elements", least)
+    as_controller(script)

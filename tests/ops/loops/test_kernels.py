@@ -367,3 +367,10 @@ def test_the_indices_of_deep_nests_hide_no_type(name, ndim):
     loop = Loop(ndim, inputs_of(a, 1), (Node(np.add, (0, 1), a.dtype),), (Output(2, a.dtype),))
     machine_code(loop)(a.shape, [a, 1], [out := np.empty(a.shape, name)])
     np.testing.assert_array_equal(out, a + 1)
+
+
+def test_an_infinite_complex_exponent_is_no_overflow():
+    z = np.full(19, complex(np.inf, 0))
+    loop = Loop(1, inputs_of(z), (Node(np.exp, (0,), z.dtype),), (Output(1, z.dtype),))
+    machine_code(loop)(z.shape, [z], [out := np.empty_like(z)])
+    np.testing.assert_array_equal(out, z)

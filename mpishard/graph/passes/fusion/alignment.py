@@ -111,6 +111,8 @@ class Alignment:
         dims = tuple(splits[x][0] if x else self._along_strips(statement) for x in self._axes)
         if not _are_distinct(dims):
             raise _Misfit
+        if self._would_stride(statement, dims):
+            raise _Misfit
         origins = self._origins(statement)
         self._made.update(statement.results)
         before = set(self._depths)
@@ -138,6 +140,14 @@ class Alignment:
                 self.is_full = True
                 raise _Misfit
         self._stages.append(stage)
+
+    def _would_stride(self, statement: Statement, dims: Dims) -> bool:
+        """As when a factor for each column comes first, and then the array that it multiplies."""
+        anchor = _anchor(statement)
+        if self._lead is None or dims[0] is None or dims[0] not in anchor.dims:
+            return False
+        is_larger = prod(statement.shape) > THIN * prod(self._first.shape)
+        return is_larger and anchor.dims.index(dims[0]) not in leads_of(statement)
 
     def _along_strips(self, statement: Statement) -> int | None:
         """The loop's dimension along an axis that is not split."""

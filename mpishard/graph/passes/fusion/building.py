@@ -155,6 +155,11 @@ class Draft:
             for sink, root in zip(self.sinks, roots)
         )
         loop = Loop(len(shape), tuple(inputs), tuple(nodes), tuple(outputs))
+        masks = {
+            numbers[root.operands[0]] if _is_masked(root, sink, reads.get(write), numbers) else None
+            for root, sink, write in zip(roots, self.sinks, writes)
+        }
+        loop = loop._replace(predicate=masks.pop() if len(masks) == 1 else None)
         results = tuple(sink.value for sink in self.sinks if not sink.in_place)
         return [*moves.values()], Statement(
             loop, shape, (*reads,), (*writes,), division, results, self.space, self.site
@@ -194,6 +199,19 @@ class Draft:
             how = {"sharding": wanted.sharding, "max_scratch": scratch_beside(wanted)}
             moves[value] = called(reshard_p, [value], self.site, **how)
         return broadcast(moves[value].results[0], shape).moved(leaf.roll or (0,) * len(shape))
+
+
+def _is_masked(
+    root: Expression, sink: Sink, old: int | None, numbers: dict[Expression, int]
+) -> bool:
+    """Whether it changes nothing where a condition is false. `old` is the input that it replaces."""
+    if root.function is not np.where or root.operands[0].dtype != bool:
+        return False
+    if sink.reduction:
+        return root.is_term
+    return (
+        sink.in_place and root.dtype == sink.value.spec.dtype and numbers[root.operands[2]] == old
+    )
 
 
 def _shorter_way(read: Access, write: Access, shape: Shape) -> Access:

@@ -33,11 +33,13 @@ class Expression:
     """For `numpy.roll` of the value, its element that comes first."""
     is_guard: bool = False
     """Whether it is a `where` that only keeps harmful elements from a function."""
+    is_term: bool = False
+    """Whether it is a `where` that leaves terms out of a reduction."""
 
     def stored_in(self, value: Value) -> None:
         """From now on, all that are made from this one read it there."""
         self.function, self.operands, self.value, self.roll = None, (), value, ()
-        self.is_guard = False
+        self.is_guard = self.is_term = False
 
     def cast(self, dtype: np.dtype[Any]) -> Expression:
         """Always a new expression, which can be stored on its own."""
@@ -77,7 +79,10 @@ def is_elementwise(each: Instruction) -> bool:
     if each.primitive is update_p:
         if function in (np.copyto, cast) and getattr(specs[1], "weak", None):
             return False
-        is_known = scalar_op(function).code or function is np.copyto
+        is_known = bool(scalar_op(function).code) or function is np.copyto
+        # A Python integer has no dtype in which a loop could keep a zero from dividing.
+        divides = function in (np.floor_divide, np.remainder) and specs[0].dtype.kind in "iu"
+        is_known = is_known and not (divides and any(getattr(x, "weak", None) for x in specs))
         if each.parameters.get("masked") and not (is_known and specs[-1].dtype == bool):
             return False
     return not each.plan.may_raise

@@ -14,6 +14,7 @@ from mpishard.ops.loops.scalar import CHEAP, KINDS, cast, scalar_op
 
 Constant = Callable[[Any], Expression]
 """Gives an expression for a number."""
+_DIVISIONS = np.divide, np.floor_divide, np.remainder, np.fmod
 
 
 def updated(
@@ -29,9 +30,10 @@ def updated(
         computed = np.asarray(function(*map(no_elements, specs), **dict(options))).dtype
         # A loop computes the elements that the mask leaves out too, and 1 / 0 would warn there.
         for n, spec in enumerate(specs):
-            if mask and spec.shape:
-                is_half = spec.dtype.kind in "fc" and function is not np.arccosh
-                harmless = constant(spec.dtype.type(0.5 if is_half else 1))
+            if mask and (spec.shape or function in _DIVISIONS):
+                own = computed if getattr(spec, "weak", None) else spec.dtype
+                is_half = own.kind in "fc" and function not in (np.arccosh, np.power)
+                harmless = constant(own.type(0.5 if is_half else 1))
                 operands[n] = replace(_chosen(mask, operands[n], harmless), is_guard=True)
         found = Expression(computed, function, tuple(operands), options)
     found = found.cast(dtype)
@@ -44,7 +46,7 @@ def reduced(each: Instruction, operands: list[Expression], constant: Constant) -
     initial = extras.pop(0).cast(dtype) if each.parameters.get("seeded") else None
     if extras:
         neutral = initial or constant(identity(KINDS[ufunc], dtype)[()])
-        found = _chosen(extras[0], found.cast(dtype), neutral)
+        found = replace(_chosen(extras[0], found.cast(dtype), neutral), is_term=not initial)
     return Expression(dtype, ufunc, (initial, found.cast(dtype))) if initial else found
 
 

@@ -37,6 +37,7 @@ class Body(NamedTuple):
     """The operations that tell of a fault, where the processor's own flags do not."""
     trusted: Fault
     """The processor's flags that mean what NumPy's do."""
+    predicate: int | None
 
 
 def kind_of(dtype: np.dtype[Any]) -> str:
@@ -124,12 +125,14 @@ class _Writer:
             self.compute(node)
         results = [self.read(each.source, kind_of(each.dtype)) for each in self._loop.outputs]
         self._watch([each for each in _parts(*results) if each.kind[0] == "f"])
+        mask: Any = None if self._loop.predicate is None else self.read(self._loop.predicate, "b1")
         return Body(
             tuple(tape.operations),
             tuple(self._slots),
             tuple(tuple(part.number for part in _parts(each)) for each in results),
             tuple((fault, term.number) for fault, term in tape.faults.items()),
             trusted,
+            None if mask is None else mask.number,
         )
 
 

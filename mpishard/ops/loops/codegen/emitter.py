@@ -9,7 +9,7 @@ from typing import Any
 from llvmlite import ir
 
 from mpishard.ops.loops.codegen import host
-from mpishard.ops.loops.codegen.body import LIBRARY, Body
+from mpishard.ops.loops.codegen.body import LIBRARY
 from mpishard.ops.loops.terms import Operation
 
 BIT, BYTE, INT, WORD = map(ir.IntType, (1, 8, 32, 64))
@@ -121,6 +121,9 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         count = getattr(truths.type, "count", 1)
         return self.zext(self.bitcast(truths, ir.IntType(count)), WORD)
 
+    def if_any(self, truths: Any, likely: bool | None = None) -> Any:
+        return self.if_then(self.icmp_unsigned("!=", self.as_bits(truths), WORD(0)), likely)
+
     def converted(self, x: Any, source: str, target: str, lanes: int) -> Any:
         signed, widens = "i" in (source[0], target[0]), source == "b1" or source[1] < target[1]
         if source[0] == "f" == target[0]:
@@ -131,14 +134,7 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
             name = "trunc" if not widens else "sext" if source[0] == "i" else "zext"
         return getattr(self, name)(x, type_of(target, lanes))
 
-    def evaluate(self, body: Body, lanes: int, load: Callable[[int, int], Any]) -> dict[int, Any]:
-        """The values of the results and the faults, by operation. `load` takes a slot and a part."""
-        values: dict[int, Any] = {}
-        wanted = [*(n for each in body.results for n in each), *(n for _, n in body.faults)]
-        self._compute(body.operations, wanted, values, lanes, load)
-        return values
-
-    def _compute(
+    def evaluate(
         self,
         operations: Sequence[Operation],
         wanted: Sequence[int],
@@ -146,6 +142,7 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         lanes: int,
         load: Callable[[int, int], Any],
     ) -> None:
+        """Adds the wanted operations to `values`. `load` takes a slot and a part."""
         needed = set(wanted)
         for number in range(max(wanted), -1, -1):
             if number in needed and number not in values:
@@ -178,12 +175,9 @@ class Emitter(ir.IRBuilder):  # type: ignore[misc]
         load: Callable[[int, int], Any],
     ) -> None:
         choices = [operations[n].operands for n in numbers]
-        found, bits = (
-            [self.variable(values[x[2]]) for x in choices],
-            self.as_bits(values[choices[0][0]]),
-        )
-        with self.if_then(self.icmp_unsigned("!=", bits, WORD(0)), likely=False):
-            self._compute(operations, [x[1] for x in choices], inner := dict(values), lanes, load)
+        found = [self.variable(values[each[2]]) for each in choices]
+        with self.if_any(values[choices[0][0]], likely=False):
+            self.evaluate(operations, [x[1] for x in choices], inner := dict(values), lanes, load)
             for operands, each in zip(choices, found):
                 self.store(self.select(*(inner[n] for n in operands)), each)
         values.update(zip(numbers, map(self.load, found)))

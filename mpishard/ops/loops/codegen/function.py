@@ -157,7 +157,9 @@ class _Total:
 
 def _combined(emit: Emitter, ufunc: np.ufunc, kind: str, a: Any, b: Any, lanes: int) -> Any:
     step = combiner(ufunc, kind)
-    return emit.evaluate(step, lanes, lambda slot, _: (a, b)[slot])[step.results[0][0]]
+    values: dict[int, Any] = {}
+    emit.evaluate(step.operations, step.results[0], values, lanes, lambda slot, _: (a, b)[slot])
+    return values[step.results[0][0]]
 
 
 class _Function:
@@ -242,7 +244,17 @@ class _Function:
                 return emit.vector([self._held[slot, part]] * lanes)
             return self._sources[slot].load(index, lanes, part)
 
-        values = emit.evaluate(body, lanes, load)
+        values: dict[int, Any] = {}
+        wanted = [*(n for each in body.results for n in each), *(n for _, n in body.faults)]
+        with ExitStack() as branch:
+            if body.predicate is not None:
+                emit.evaluate(body.operations, [body.predicate], values, lanes, load)
+                branch.enter_context(emit.if_any(values[body.predicate]))
+            emit.evaluate(body.operations, wanted, values, lanes, load)
+            self._deliver(values, index, lanes)
+
+    def _deliver(self, values: dict[int, Any], index: Any, lanes: int) -> None:
+        emit, body = self._emit, self._body
         for fault, number in body.faults:
             met = self._faults[fault]
             emit.store(emit.or_(emit.load(met), emit.as_bits(values[number])), met)

@@ -68,7 +68,8 @@ class _Rewriter:
             else:
                 writes.append(write._replace(field=self._temporary(field)))
                 copies.append(self._copy(writes[-1].field, number, box))
-        self.stages += [stage._replace(reads=reads, writes=tuple(writes)), *copies]
+        loop = stage.loop._replace(predicate=None) if hazards else stage.loop
+        self.stages += [stage._replace(loop=loop, reads=reads, writes=tuple(writes)), *copies]
 
     def _at_home(self, access: Access) -> Access:
         return access._replace(field=self._homes.get(access.field, access.field))
