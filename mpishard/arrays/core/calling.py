@@ -19,6 +19,18 @@ from mpishard.ops.creation.basic import from_local_p
 _AS_THEY_ARE = WEAK_TYPES | {np.ndarray, np.float64}
 
 
+class Wrapper:
+    """Holds a sharded array, and stands for it wherever an array is taken."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: ShardedArray) -> None:
+        self._array = array
+
+    def _unwrapped(self) -> ShardedArray:
+        return self._array
+
+
 def apply(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
     """`bind` for whatever users pass as arrays. Gives a sharded array, a tuple of them, or None."""
     assert primitive.view is not True, "a view needs its strides: call it through `views.view`"
@@ -50,6 +62,8 @@ def arraylike(value: Any) -> Any:
     """A sharded or a plain array, so something with a shape and a dtype."""
     if isinstance(value, ShardedArray):
         return value
+    if isinstance(value, Wrapper):
+        return value._array
     if isinstance(value, (list, tuple)) and holds_sharded(value):
         return np.stack([arraylike(each) for each in value])
     return as_array(value)
@@ -58,7 +72,7 @@ def arraylike(value: Any) -> Any:
 def holds_sharded(value: Any) -> bool:
     if isinstance(value, (list, tuple)):
         return any(map(holds_sharded, value))
-    return isinstance(value, ShardedArray)
+    return isinstance(value, (ShardedArray, Wrapper))
 
 
 def complete(x: ShardedArray) -> ShardedArray:

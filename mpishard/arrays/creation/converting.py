@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from mpishard.arrays.core.aliases import c_strides
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import arraylike, holds_sharded
+from mpishard.arrays.core.calling import Wrapper, arraylike, holds_sharded
 from mpishard.arrays.core.creation import filled, new_spec
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.views import with_ndim
@@ -53,6 +53,8 @@ def array(
 
     An array that is sharded already keeps its layout, unless `sharding` is given.
     """
+    if isinstance(object, Wrapper):
+        object = object._array
     if isinstance(object, ShardedArray) and not object._value.is_plain:
         return _converted(with_ndim(object, ndmin), dtype, copy, order, sharding, like)
     _check_may_copy(copy)
