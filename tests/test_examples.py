@@ -14,6 +14,7 @@ PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 MANUAL = {page.name: blocks for page in PAGES if (blocks := BLOCK.findall(page.read_text()))}
 IN_A_CLIENT = MANUAL.pop("service.md")
+BEFORE_SCIPY_IS_IMPORTED = MANUAL.pop("scikit-learn.md")
 
 
 def test_the_demo(tmp_path):
@@ -100,6 +101,12 @@ def test_the_manual(page, printed_by_page):
 def test_the_page_on_the_service(tmp_path):
     [(code, wanted)] = IN_A_CLIENT
     assert jobs.output(jobs.run(sys.executable, jobs.script(tmp_path, code))) == wanted
+
+
+@pytest.mark.one_mpi
+def test_the_page_on_scikit_learn(tmp_path):
+    code, wanted = map("".join, zip(*BEFORE_SCIPY_IS_IMPORTED))
+    assert jobs.output(jobs.mpiexec(2, jobs.script(tmp_path, code))) == wanted
 
 
 def test_the_list_of_functions_is_current():

@@ -38,23 +38,37 @@ def adapted(function: Function) -> Function:
 
 
 def call(function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-    operands: list[ShardedArray] = []
+    operands: list[Array] = []
 
-    def unwrapped(x: Array) -> ShardedArray:
-        operands.append(x._unwrapped())
-        return operands[-1]
+    def run(unwrapped: Callable[[Array], ShardedArray]) -> Any:
+        return function(
+            *_replaced(arguments, Array, unwrapped),
+            **{name: _replaced(each, Array, unwrapped) for name, each in keywords.items()},
+        )
+
+    def noted(x: Array) -> ShardedArray:
+        operands.append(x)
+        return x._unwrapped()
 
     def wrapped(x: Any) -> Array:
-        if isinstance(x, ShardedArray) and not (x._has_value and x._is_scalar):
+        if isinstance(x, ShardedArray) and not x._is_scalar:
             return Array(x)
-        device = chosen(None, operands[0].mesh if operands else None)
+        device = operands[0].device if operands else chosen(None)
         return Array(converting.array(x, sharding=device.sharding(x.shape)))
 
-    found = function(
-        *_replaced(arguments, Array, unwrapped),
-        **{name: _replaced(each, Array, unwrapped) for name, each in keywords.items()},
-    )
+    found = run(noted)
+    if operands and _would_be_left_behind(found, operands[0]._array):
+        found = run(lambda x: x._array)
     return _replaced(found, (ShardedArray, np.generic, np.ndarray), wrapped)
+
+
+def _would_be_left_behind(found: Any, source: ShardedArray) -> bool:
+    """Whether it is a view of a script's large array, which only its own views follow as it moves."""
+    first = found[0] if isinstance(found, list | tuple) and found else found
+    if not (isinstance(first, ShardedArray) and first._alias):
+        return False
+    now = source._as_sharded()
+    return now is not source and first._alias.memory.counter is now._aliased().memory.counter
 
 
 def _replaced(value: Any, kinds: Any, change: Function) -> Any:
@@ -76,7 +90,8 @@ def _operators(function: np.ufunc) -> tuple[Function, Function, Function]:
         return call(function, (other, self), {})
 
     def in_place(self: Array, other: Any, /) -> Array:
-        call(function, (self, other), {"out": self})
+        x = self._unwrapped()
+        function(x, _replaced(other, Array, Array._unwrapped), out=x)
         return self
 
     return forward, reflected, in_place
@@ -168,7 +183,9 @@ class Array(Wrapper):
         return sys.modules["mpishard.array_api"]
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        return call(getattr(ufunc, method), inputs, keywords)
+        found = call(getattr(ufunc, method), inputs, keywords)
+        out = keywords.get("out", ())
+        return out[0] if len(out) == 1 else found  # So `plain += x` stays plain.
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         x = self._at_hand(copy)

@@ -11,7 +11,23 @@ from mpishard.array_api.devices import Device, chosen
 from mpishard.arrays.core.calling import arraylike, holds_sharded
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape
 
-__all__ = ['arange', 'asarray', 'astype', 'empty', 'empty_like', 'eye', 'from_dlpack', 'full', 'full_like', 'linspace', 'meshgrid', 'ones', 'ones_like', 'zeros', 'zeros_like']
+__all__ = [
+    "arange",
+    "asarray",
+    "astype",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "linspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "zeros",
+    "zeros_like",
+]
 
 
 def asarray(
@@ -21,13 +37,14 @@ def asarray(
     if not holds_sharded(obj):
         plain = arraylike(obj) if hasattr(obj, "shape") else np.asarray(obj, dtype)
         return Array(ms.asarray(plain, dtype, copy=copy, sharding=_lying(device, plain.shape)))
-    x = obj._unwrapped() if isinstance(obj, Array) else obj
-    if isinstance(x, list | tuple):
-        return asarray(ms.asarray(x, dtype, copy=copy), device=device)
+    if isinstance(obj, list | tuple):
+        return asarray(ms.asarray(obj, dtype, copy=copy), device=device)
+    given = obj if isinstance(obj, Array) else Array(obj)
+    x = given._unwrapped()
     target = chosen(device, x.mesh)
     sharding = None if target == Device(x.mesh) else target.sharding(x.shape)
     found = ms.asarray(x, dtype, copy=copy, sharding=sharding)
-    return obj if found is x and isinstance(obj, Array) else Array(found)
+    return given if found is x else Array(found)
 
 
 def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mpishard.array_api.array import Array, adapted
 
-__all__ = ['argsort', 'can_cast', 'clip', 'count_nonzero', 'finfo', 'iinfo', 'result_type', 'sort']
+__all__ = ["argsort", "can_cast", "clip", "count_nonzero", "finfo", "iinfo", "result_type", "sort"]
 
 
 @adapted

@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 import mpishard.api as ms
-from mpishard.arrays.core.calling import holds_sharded
+from mpishard.arrays.core.calling import Wrapper, holds_sharded
 from mpishard.arrays.creation import converting
 from mpishard.executor.client import client
 from mpishard.layout.box import Shape
@@ -116,6 +116,9 @@ def _converter(name: str) -> Function:
 
     @wraps(real)
     def convert(*arguments: Any, **keywords: Any) -> Any:
+        if arguments and isinstance(arguments[0], Wrapper):
+            held = arguments[0]._array
+            arguments = (held if type(held) is Array else fresh(held.copy()), *arguments[1:])
         try:
             found = real(*arguments, **keywords)
         except HoldsLarge:

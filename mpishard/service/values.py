@@ -9,7 +9,6 @@ import sys
 from collections.abc import Callable, Sequence
 from datetime import date, timedelta
 from functools import lru_cache
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,7 @@ from mpishard.layout.sharding import Sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import Spec
 from mpishard.ops.creation.basic import Suggested
+from mpishard.ops.loops.special import scipy_ufuncs
 from mpishard.planner.serial import sharding_fields
 
 _MOST_KNOWN = 1024
@@ -67,8 +67,8 @@ class Writer(values.Writer):
                 return "objects", self.value((elements.shape, tuple(elements.ravel().tolist())))
             described = _array_text(elements.shape, elements.dtype)
             return "cells", [described, self._buffer(elements), isinstance(value, np.generic)]
-        if kind is np.ufunc and (special := sys.modules.get("scipy.special")):
-            names = [name for name, each in vars(special).items() if each is value]
+        if kind is np.ufunc and "scipy.special" in sys.modules:
+            names = [name for name, each in scipy_ufuncs().items() if each is value]
             if names:
                 return "scipy", names[0]
         return super()._tagged(value)
@@ -119,10 +119,8 @@ class Reader(values.Reader):
                 return ...
             case "cells":
                 return None if self.buffers is None else _elements(self.buffers, *fields)
-            case "scipy":
-                special = vars(import_module("scipy.special"))
-                if type(special.get(fields)) is np.ufunc:
-                    return special[fields]
+            case "scipy" if fields in scipy_ufuncs():
+                return scipy_ufuncs()[fields]
         return super()._untagged(tag, fields)
 
     def _sharding(self, text: Any) -> Sharding:

@@ -63,6 +63,10 @@ class ShardedArray(NumPyProtocols):
             )
         return self._base
 
+    def _as_sharded(self) -> ShardedArray:
+        """Itself. A script's large array gives the one that holds its elements for the moment."""
+        return self
+
     def _record_write(self) -> None:
         if self._alias is not None:
             self._alias.memory.record_write()

@@ -28,7 +28,7 @@ class Wrapper:
         self._array = array
 
     def _unwrapped(self) -> ShardedArray:
-        return self._array
+        return self._array._as_sharded()
 
 
 def apply(primitive: Primitive, /, *operands: Any, **parameters: Any) -> Any:
