@@ -16,13 +16,13 @@ if _numpy.lib.NumpyVersion(_numpy.__version__) < "2.1.0":
 from mpishard.array_api import fft as fft
 from mpishard.array_api import linalg as linalg
 from mpishard.array_api import special as special
-from mpishard.array_api.array import VERSIONS as _VERSIONS
-from mpishard.array_api.array import Array as Array
-from mpishard.array_api.array import adapted as _adapted
 from mpishard.array_api.creation import *  # noqa: F403
 from mpishard.array_api.devices import Device as Device
 from mpishard.array_api.functions import *  # noqa: F403
 from mpishard.array_api.inspection import Info as _Info
+from mpishard.array_api.wrapper import VERSIONS as _VERSIONS
+from mpishard.array_api.wrapper import Array as Array
+from mpishard.array_api.wrapper import adapted as _adapted
 
 __array_api_version__ = _VERSIONS[-1]
 __array_namespace_info__ = _Info

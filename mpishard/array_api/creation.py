@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 import mpishard.api as ms
-from mpishard.array_api.array import Array, adapted, call
 from mpishard.array_api.devices import Device, chosen
+from mpishard.array_api.wrapper import Array, adapted, call
 from mpishard.arrays.core.calling import arraylike, holds_sharded
 from mpishard.layout.sharding import ShapeLike, Sharding, checked_shape
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import mpishard.api as ms
-from mpishard.array_api.array import Array, adapted
 from mpishard.array_api.devices import chosen
+from mpishard.array_api.wrapper import Array, adapted
 
 _AS_IN_NUMPY = """
     fft fftn fftshift hfft ifft ifftn ifftshift ihfft irfft irfftn rfft rfftn

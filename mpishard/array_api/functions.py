@@ -1,10 +1,10 @@
 """The functions in which the standard asks for something other than NumPy's."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.array_api.array import Array, adapted
+from mpishard.array_api.wrapper import Array, adapted
 
 __all__ = ["argsort", "can_cast", "clip", "count_nonzero", "finfo", "iinfo", "result_type", "sort"]
 
@@ -49,9 +49,22 @@ def result_type(*arrays_and_dtypes: Any) -> np.dtype[Any]:
     return np.result_type(*map(_dtype_of, arrays_and_dtypes))
 
 
-def finfo(type: Any, /) -> np.finfo[Any]:
+class FloatInfo(NamedTuple):
+    """NumPy's own has NumPy's scalars, where the standard asks for Python's floats."""
+
+    bits: int
+    eps: float
+    max: float
+    min: float
+    smallest_normal: float
+    dtype: np.dtype[Any]
+
+
+def finfo(type: Any, /) -> FloatInfo:
     """The limits of a floating-point dtype, or of an array's."""
-    return np.finfo(_dtype_of(type))
+    info = np.finfo(_dtype_of(type))
+    eps, most, least, tiny = map(float, (info.eps, info.max, info.min, info.smallest_normal))
+    return FloatInfo(info.bits, eps, most, least, tiny, info.dtype)
 
 
 def iinfo(type: Any, /) -> np.iinfo[Any]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mpishard.array_api.array import adapted
+from mpishard.array_api.wrapper import adapted
 
 LinAlgError = np.linalg.LinAlgError
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mpishard.array_api.array import adapted
+from mpishard.array_api.wrapper import adapted
 from mpishard.ops.loops.special import scipy_ufuncs
 
 

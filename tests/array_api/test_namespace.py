@@ -71,6 +71,7 @@ def test_where_the_standard_differs_from_numpy():
     assert_wraps(xp.linalg.eigvals(xp.eye(2, dtype=xp.float32)), np.ones(2, np.complex64))
     assert_wraps(xp.fft.fftfreq(3, dtype=xp.float32), np.fft.fftfreq(3).astype(np.float32))
     assert (xp.iinfo(x).max, xp.result_type(x, xp.int8)) == (255, np.int16)
+    assert repr(xp.finfo(xp.ones(1, dtype=xp.complex64)).eps) == repr(2.0**-23)
 
 
 def test_wrapping_and_unwrapping_copy_nothing():

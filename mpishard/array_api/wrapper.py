@@ -15,11 +15,11 @@ from numpy.typing import DTypeLike, NDArray
 from mpishard.array_api import devices
 from mpishard.array_api.devices import Device, chosen
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import Wrapper, replicated
+from mpishard.arrays.core.calling import Wrapper, complete, replicated
 from mpishard.arrays.creation import converting
 from mpishard.executor.client import client
 from mpishard.layout.box import Shape
-from mpishard.layout.splits import is_replicated
+from mpishard.layout.splits import is_replicated, rank_count
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_HOST = 1, 0
@@ -97,7 +97,11 @@ def _operators(function: np.ufunc) -> tuple[Function, Function, Function]:
     return forward, reflected, in_place
 
 
-def _converted(convert: Function) -> Function:
+def _unary(function: np.ufunc) -> Function:
+    return lambda self, /: call(function, (self,), {})
+
+
+def _converted(convert: Any) -> Function:
     return lambda self, /: convert(self._unwrapped())
 
 
@@ -164,7 +168,7 @@ class Array(Wrapper):
         adapted(getattr(operator, name)) for name in ("pow", "lt", "le", "gt", "ge", "eq", "ne")
     )
     __neg__, __pos__, __abs__, __invert__ = map(
-        adapted, (operator.neg, operator.pos, operator.abs, operator.invert)
+        _unary, (np.negative, np.positive, np.abs, np.invert)
     )
     __getitem__, __setitem__ = adapted(operator.getitem), adapted(operator.setitem)
     __bool__, __int__, __float__, __complex__, __index__, __len__, __str__ = map(
@@ -203,12 +207,11 @@ class Array(Wrapper):
         copy: bool | None = None,
     ) -> Any:
         x = self._at_hand(copy)
-        if not client() and not x.sharding.partial and x.local.shape == x.shape:
-            whole = x.local
-        elif copy is not False and is_replicated(x._value.spec):
-            whole = np.array(x)  # A controller has no block, and fetches a copy.
-        else:
+        # Not by this rank's own block, or only some ranks would raise.
+        is_whole = is_replicated(x._value.spec) or rank_count(x.mesh) == 1
+        if not is_whole or (client() and copy is False):
             raise BufferError(self._not_at_hand("DLPack"))
+        whole: Any = x.gather() if client() else complete(x).local
         options: dict[str, Any] = {"max_version": max_version, "dl_device": dl_device, "copy": copy}
         return whole.__dlpack__(stream=stream, **options)
 
