@@ -52,6 +52,7 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/physics/run.py
 	$(BIN)/mpishard run -n 2 benchmarks/datasets.py
+	$(BIN)/mpishard run -n 2 benchmarks/dense.py
 	$(BIN)/mpishard run -n 2 benchmarks/walks.py
 	$(BIN)/python benchmarks/scripts.py
 	$(BIN)/python benchmarks/planning.py

@@ -37,6 +37,8 @@ nav:
       - Layouts: layouts.md
       - Arrays and halos: arrays.md
       - Compiling: jit.md
+      - Dense matrices: dense.md
+      - scikit-learn and SciPy: scikit-learn.md
       - Files: files.md
       - Checkpoints: checkpoints.md
       - Collectives: collectives.md

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from functools import cache
 from importlib import import_module
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias
@@ -83,7 +82,7 @@ class Buffers:
     def fft(self, kind: str, x: Array, n: int, axis: int, norm: str, overwrite: bool) -> Array:
         """`numpy.fft`'s function named `kind`. With `overwrite`, the result may be `x` itself."""
         # SciPy's is much faster in single precision, and NumPy's a little in double.
-        library = _host_fft() if x.dtype.char in "fF" else np.fft
+        library = import_module("scipy.fft") if x.dtype.char in "fF" else np.fft
         options: dict[str, Any] = {} if library is np.fft else {"overwrite_x": overwrite}
         if library is np.fft and overwrite and kind in ("fft", "ifft"):
             options["out"] = x if x.dtype.kind == "c" and x.shape[axis] == n else None
@@ -146,15 +145,6 @@ class Buffers:
 
     def allocate(self, size: int) -> Bytes:
         return np.empty(size, np.uint8)
-
-
-@cache
-def _host_fft() -> ModuleType:
-    """SciPy's if it is installed."""
-    try:
-        return import_module("scipy.fft")
-    except ImportError:
-        return np.fft
 
 
 def as_array(value: Any) -> Array:

@@ -6,7 +6,6 @@ from support.differential import assert_matches, check, peak, received, scattere
 import mpishard as ms
 from mpishard import fft
 from mpishard.arrays.fourier.long_lines import long_fft
-from mpishard.executor.memory import buffers
 from mpishard.ops.fourier.stages import Pass
 
 MIB = 1 << 20
@@ -157,10 +156,7 @@ def test_out_and_bad_arguments():
 
 
 @pytest.mark.spmd(2, algorithms=[""], real=False)
-def test_without_scipy(monkeypatch):
-    if ms.rank() == 0:
-        monkeypatch.setattr(buffers, "_host_fft", lambda: np.fft)
-    ms.barrier()
+def test_single_precision_in_strips():
     a = signal(np.random.default_rng(0), (300, 1000), "f4")
     spectrum = np.fft.rfft2(ms.shard(a))
     assert_matches(spectrum, np.fft.rfft2(a), 1e-6)

@@ -10,6 +10,7 @@ from pkgutil import walk_packages
 
 import numpy as np
 import pytest
+import xarray  # noqa: F401  # Our parts for it expect to be loaded by its import.
 from support.differential import assert_matches
 
 import mpishard as ms
