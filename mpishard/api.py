@@ -4,6 +4,7 @@ import mpishard.fft as fft
 import mpishard.lax as lax
 import mpishard.linalg as linalg
 import mpishard.random as random
+import mpishard.sparse as sparse
 from mpishard import collectives
 from mpishard.arrays import numpy  # noqa: F401  # Registers NumPy's functions.
 from mpishard.arrays.core.array import ShardedArray
@@ -109,6 +110,7 @@ __all__ = [
     "shard",
     "shard_map",
     "simulate",
+    "sparse",
     "tri",
     "vander",
     "vectorize",

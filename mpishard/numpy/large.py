@@ -116,6 +116,8 @@ def _operators(name: str) -> tuple[Function, Function, Function]:
         return grown(function, (a, b), {}, result_shape(np.matmul, "__call__", (a, b)) or ())
 
     def forward(self: Array, other: Any) -> Any:
+        if getattr(other, "_takes_sharded", False):  # As our sparse matrices do.
+            return NotImplemented
         return function(np.asarray(self), other) if _takes_over(other) else applied(self, other)
 
     def reflected(self: Array, other: Any) -> Any:
@@ -160,6 +162,8 @@ class Array(View):
     __slots__ = ()
     __hash__ = None  # type: ignore[assignment]
     __array_priority__, device = 0.0, "cpu"
+    _of_own_kind = staticmethod(fresh)
+    """What `ms.sparse` makes of a result, if it was given one of these."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(map(_takes_over, inputs)) and not any(

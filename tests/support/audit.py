@@ -44,7 +44,8 @@ def _check_results(call, operands, results):
     for x, value, spec in zip(
         results, call.results, promised if type(promised) is tuple else [promised]
     ):
-        if isinstance(x, Block) and name != "shard_map":  # Eagerly, that goes by its function.
+        # Eagerly, shard_map goes by its function. The data decides a sparse matrix's lengths.
+        if isinstance(x, Block) and name not in ("shard_map", "sparse_assemble"):
             assert spec_of(x) == spec, f"the rule of {name} gives {spec}, but its kernel {x.spec}"
             assert (x.padded.shape, x.padded.dtype) == (x.frame.shape, spec.dtype), name
             others = (*operands, *(each for each in results if each is not x))

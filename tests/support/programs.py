@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import scipy.sparse.linalg
 
 import mpishard as ms
 from support.differential import assert_matches
@@ -21,6 +22,7 @@ PROGRAMS = sorted(TESTS.glob("programs/*.py"))
 WITHOUT_MPISHARD = SimpleNamespace(
     c_=np.c_,
     r_=np.r_,
+    sparse=scipy.sparse,
     make_mesh=lambda *arguments: None,
     Sharding=lambda *arguments, **options: None,
     shard=lambda a, sharding=None: np.array(a),

@@ -90,6 +90,12 @@ class Buffers:
         found: Array = getattr(library, kind)(x, n, axis, norm, **options)
         return found
 
+    def csr(self, arrays: tuple[Array, Array, Array], shape: Shape) -> Any:
+        """A sparse matrix on these values, column indices and row pointers, which are not copied."""
+        from scipy.sparse import csr_array
+
+        return csr_array(arrays, shape)
+
     def expose(self, view: Array) -> Bytes | None:
         """The view's own memory, if the transport can use it as it is."""
         return view.reshape(-1).view(np.uint8) if view.flags.c_contiguous else None

@@ -55,6 +55,13 @@ class CudaBuffers(Buffers):
         found: Array = getattr(fft, kind)(x, n, axis, norm, overwrite_x=overwrite)
         return found
 
+    def csr(self, arrays: tuple[Array, Array, Array], shape: Shape) -> Any:
+        from cupyx.scipy.sparse import csr_matrix
+
+        matrix = csr_matrix(arrays, shape=shape)
+        matrix.has_canonical_format = True  # Or each product would check that anew.
+        return matrix
+
     def synchronize(self) -> None:
         self.xp.cuda.get_current_stream().synchronize()
 

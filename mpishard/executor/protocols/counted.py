@@ -24,7 +24,7 @@ class CountedExchange:
         group.transport.alltoall(data, into, None)
         self.sent: list[int] = told[0, :, 0].tolist()
         self.received: list[int] = told[1, :, 0].tolist()
-        self._most = int(told[1, :, 1].max())
+        self.most = int(told[1, :, 1].max())
 
     def forth(self, rows: Array) -> Array:
         """From rows in the order of their destinations, those received, in the senders' order."""
@@ -36,7 +36,7 @@ class CountedExchange:
 
     def _run(self, rows: Array, sent: list[int], received: list[int]) -> Array:
         group, buffers, row = self._group, self._buffers, rows.shape[1:]
-        step = group_steps.exchange(group.rank, sent, received, self._most, row, rows.dtype)
+        step = group_steps.exchange(group.rank, sent, received, self.most, row, rows.dtype)
         result = buffers.empty((sum(received), *row), rows.dtype)
         Task(algorithm_for(step, group, buffers.device), buffers, rows, result).run()
         return result

@@ -24,6 +24,7 @@ LEFT_OUT = {
         checkpoint_commit checkpoint_discard checkpoint_find checkpoint_open checkpoint_prune
         checkpoint_requested checkpoint_requeue describe_dataset save_dataset""",
     "needs a generator": "draw entropy numpy_draw seek_generator tell_generator",
+    "makes or trusts a sparse matrix's indices": "sparse_assemble sparse_coordinates sparse_product",
     "is refused or replaced while jit traces": "gather item mask_offsets start_halo",
     "is made by a pass, after a program is saved": "combine fused move_constants termwise",
 }

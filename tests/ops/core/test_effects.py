@@ -91,6 +91,7 @@ DYNAMIC = [
     lambda x: x.copy().__setitem__(x > 3, x[x > 3]),
     lambda x: (np.nonzero(x), np.unique(x, axis=0), np.unique(x, return_index=True), x.gather()),
     lambda x: (np.bincount(x[:, 0] > 3), ms.random.default_rng().random(), np.unique(x.T)),
+    lambda x: x[:, 0] @ ms.sparse.csr_array(x),
 ]
 ELEMENTS = np.random.default_rng(0).random((24, 4)) * 9
 

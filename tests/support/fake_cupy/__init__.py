@@ -305,6 +305,22 @@ def RawKernel(code, name, options=()):
     return launch
 
 
+class csr_matrix:
+    def __init__(self, arg1, shape=None):
+        self._arrays, self.shape = tuple(map(_inner, arg1)), shape
+        if self._arrays[0].dtype.char not in "?fdFD":
+            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
+        assert self._arrays[1].dtype == self._arrays[2].dtype == np.int32, "CuPy would truncate"
+
+    def __matmul__(self, x):
+        from scipy.sparse import csr_array
+
+        dense = _inner(x)
+        found = empty((self.shape[0], *x.shape[1:]), np.result_type(self._arrays[0], dense), "F")
+        _queue(lambda: np.copyto(found._memory, csr_array(self._arrays, self.shape) @ dense))
+        return found
+
+
 def _module(name, **members):
     module = ModuleType(name)
     vars(module).update(members, __path__=[])
@@ -316,6 +332,7 @@ def _cupyx():
     modules = {"cupyx": _module("cupyx", empty_pinned=np.empty)}
     try:
         import scipy.fft
+        import scipy.sparse
         import scipy.special
     except ImportError:
         return modules
@@ -325,8 +342,9 @@ def _cupyx():
         **_forward.functions(_tables.SPECIAL, scipy.special),
         **_forward.ufuncs(_tables.SPECIAL_UFUNCS, scipy.special),
     )
-    modules["cupyx"].scipy = _module("cupyx.scipy", fft=fft, special=special)
-    return modules | {each.__name__: each for each in (modules["cupyx"].scipy, fft, special)}
+    sparse = _module("cupyx.scipy.sparse", csr_matrix=csr_matrix)
+    top = modules["cupyx"].scipy = _module("cupyx.scipy", fft=fft, sparse=sparse, special=special)
+    return modules | {each.__name__: each for each in (top, fft, sparse, special)}
 
 
 def __getattr__(name):
