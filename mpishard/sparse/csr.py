@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -272,12 +272,6 @@ class csr_array:
     def _beside(self, other: Any) -> csr_array:
         return (
             other if isinstance(other, csr_array) else csr_array(other, sharding=self._cuts.even())
-        )
-
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
-        raise TypeError(
-            "a sparse matrix that is split over the ranks was given where NumPy wants an array.\n"
-            "Use the functions in ms.sparse, or call A.toarray() or A.gather() on all ranks."
         )
 
     def __repr__(self) -> str:

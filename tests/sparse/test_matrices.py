@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from support.differential import received
 from support.sparse import assert_same, laplacian, layouts, random_matrix, uneven
 
 import mpishard as ms
@@ -124,7 +123,9 @@ def test_only_what_a_rank_needs_travels():
         A @ x
     assert [(e.op, e.bytes_received) for e in profile.events] == [("exchange", neighbours * 400)]
     corner = csr_array(([1.0], ([0], [4999])), shape=(5000, 5000))
-    assert received(lambda: corner @ x) == (0 if ms.rank() else 8)
+    with ms.profile() as profile:
+        corner @ x
+    assert [each.bytes_received for each in profile.events] == [0 if ms.rank() else 8]
 
 
 @pytest.mark.filterwarnings("default::RuntimeWarning")  # As errors, they let nothing wait.
@@ -161,7 +162,6 @@ def test_bad_input_raises_on_every_rank():
         (ValueError, "cannot be scaled", lambda: A * np.ones(3)),
         (NotImplementedError, "would fill it", lambda: A + 1),
         (TypeError, "Write @", lambda: A * A),
-        (TypeError, "toarray", lambda: np.asarray(A)),
         (ValueError, "has 4 elements", lambda: diags_array([1, 2], shape=(4, 4))),
         (ValueError, "of its own", lambda: diags_array([1, 2], offsets=[0, 0], shape=(4, 4))),
         (ValueError, "no diagonal", lambda: eye_array(4, k=5)),

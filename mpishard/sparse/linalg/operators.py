@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ class LinearOperator:
 
     __array_ufunc__ = None  # So arrays leave `x @ A` to this class.
     _takes_sharded = True
+    _dtype: np.dtype[Any] | None = None
     _sharding: Sharding | None = None
     """How it wants its vectors, if that is known."""
     shape: tuple[int, int]
@@ -45,17 +45,20 @@ class LinearOperator:
     ) -> None:
         if type(self) is not LinearOperator and isinstance(matvec, tuple):
             dtype, shape, matvec = shape, matvec, None  # SciPy's subclasses pass these two.
-        self.shape = checked_shape(shape)
-        if dtype is not None:
-            self.dtype = np.dtype(dtype)
+        self.shape, self.dtype = checked_shape(shape), dtype
         given = {"_matvec": matvec, "_rmatvec": rmatvec, "_matmat": matmat, "_rmatmat": rmatmat}
         vars(self).update({name: each for name, each in given.items() if each is not None})
 
-    @cached_property
+    @property
     def dtype(self) -> np.dtype[Any]:
         """The type of its elements. If none was given, all ranks try a product to find it."""
-        found: np.dtype[Any] = self.matvec(zeros(self.shape[1], np.int8)).dtype
-        return found
+        if self._dtype is None:
+            self._dtype = self.matvec(zeros(self.shape[1], np.int8)).dtype
+        return self._dtype
+
+    @dtype.setter
+    def dtype(self, dtype: DTypeLike | None) -> None:
+        self._dtype = None if dtype is None else np.dtype(dtype)
 
     def matvec(self, x: Any) -> Any:
         """`A @ x` for a vector, or for one column."""
