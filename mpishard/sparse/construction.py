@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import replicated
 from mpishard.arrays.core.creation import full
 from mpishard.arrays.creation.ranges import arange
 from mpishard.layout.sharding import Sharding
 from mpishard.sparse.csr import csr_array, is_sparse
 from mpishard.sparse.dense import dense
-from mpishard.sparse.triplets import Cuts, Triplets
+from mpishard.sparse.triplets import Cuts, Triplets, evenly, row_sharding
 
 
 def diags_array(
@@ -61,8 +60,9 @@ def _diagonal(values: Any, offset: int, cuts: Cuts) -> Triplets:
             f"the diagonal at the offset {offset} of a matrix of shape {height, width} has {length} "
             f"elements, but an array of shape {values.shape} was given.\nGive so many, or one number."
         )
-    rows = arange(length, sharding=cuts.even()) - min(offset, 0)
-    values = full(length, values[:length] if values.size > 1 else values, sharding=cuts.even())
+    even = evenly(cuts.sharding)
+    rows = arange(length, sharding=even) - min(offset, 0)
+    values = full(length, values[:length] if values.size > 1 else values, sharding=even)
     return Triplets(rows, rows + offset, values)
 
 
@@ -86,14 +86,7 @@ def kron(
     """As `scipy.sparse.kron`. Every rank gets the factor that has fewer entries."""
     _check_format(format)
     factors = [x if is_sparse(x) else dense(x, "a factor of kron") for x in (A, B)]
-    meshes = [x.mesh for x in factors if isinstance(x, csr_array | ShardedArray)]
-    if sharding is None and meshes:
-        sharding = Sharding(meshes[0], meshes[0].names)
-    even = (
-        Cuts.of((0, 0), None).even()
-        if sharding is None
-        else Sharding(sharding.mesh, *sharding.axes)
-    )
+    even = evenly(row_sharding(sharding, factors))
     a, b = (x if isinstance(x, csr_array) else csr_array(x, sharding=even) for x in factors)
     (height, width), left, right = b.shape, a._triplets(), b._triplets()
     if a.nnz < b.nnz:
@@ -105,7 +98,7 @@ def kron(
         np.add.outer(left.columns * width, right.columns),
         np.multiply.outer(left.values, right.values),
     )
-    cuts = Cuts.of((a.shape[0] * height, a.shape[1] * width), sharding)
+    cuts = Cuts.of((a.shape[0] * height, a.shape[1] * width), sharding or even)
     return csr_array._sum_of(cuts, [products], products.values.dtype, keep_zeros=True)
 
 

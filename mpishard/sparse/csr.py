@@ -20,7 +20,14 @@ from mpishard.ops.sparse.pattern import Pattern
 from mpishard.ops.sparse.product import product_p
 from mpishard.planner.printing import array_text
 from mpishard.sparse.dense import dense, returned
-from mpishard.sparse.triplets import Cuts, Triplets, checked_dtype, checked_shape, compressed
+from mpishard.sparse.triplets import (
+    Cuts,
+    Triplets,
+    checked_dtype,
+    checked_shape,
+    compressed,
+    evenly,
+)
 
 
 class csr_array:
@@ -201,7 +208,7 @@ class csr_array:
             np.searchsorted(right.rows, left.columns, side) for side in ("left", "right")
         )
         counts = last - first
-        ours = np.repeat(arange(self.nnz, sharding=self._data.sharding), counts)
+        ours: Any = np.repeat(arange(self.nnz, sharding=self._data.sharding), counts)
         theirs = arange(ours.size, sharding=ours.sharding) + (last - np.cumsum(counts))[ours]
         products = left.values[ours] * right.values[theirs]
         cuts = Cuts.of((self.shape[0], other.shape[1]), self.sharding)
@@ -271,7 +278,9 @@ class csr_array:
 
     def _beside(self, other: Any) -> csr_array:
         return (
-            other if isinstance(other, csr_array) else csr_array(other, sharding=self._cuts.even())
+            other
+            if isinstance(other, csr_array)
+            else csr_array(other, sharding=evenly(self.sharding))
         )
 
     def __repr__(self) -> str:

@@ -38,18 +38,7 @@ class Cuts(NamedTuple):
 
     @classmethod
     def of(cls, shape: Any, sharding: Sharding | None, near: Sequence[Any] = ()) -> "Cuts":
-        """Without a sharding it goes over the mesh of the first sharded array that is near."""
-        height, width = checked_shape(shape)
-        if sharding is None:
-            meshes = (each.mesh for each in near if isinstance(each, ShardedArray))
-            mesh = next(meshes, None) or current().default_mesh
-            sharding = Sharding(mesh, mesh.names)
-        sharding = placed_sharding(sharding)
-        if any(sharding.axes[1:]) or sharding.partial:
-            raise ShardingError(
-                f"a sparse matrix is split by rows alone, but {sharding!r} was asked for.\n"
-                "Put all axes on the first dimension, as in Sharding(mesh, mesh.names)."
-            )
+        (height, width), sharding = checked_shape(shape), row_sharding(sharding, near)
         rows = splits_of(ArraySpec((height, width), np.dtype(bool), sharding))[0]
         mesh = sharding.mesh
         return cls(mesh, rows, rows if height == width else Split.balanced(mesh, rows.axes, width))
@@ -62,9 +51,25 @@ class Cuts(NamedTuple):
     def sharding(self) -> Sharding:
         return assembled(self.mesh, [self.rows], np.dtype(bool)).sharding
 
-    def even(self, dim: int = 0) -> Sharding:
-        """For an array of any shape, over the same ranks."""
-        return Sharding(self.mesh, *[None] * dim, self.rows.axes)
+
+def row_sharding(given: Sharding | None, near: Sequence[Any]) -> Sharding:
+    """By default it goes over the mesh of the first of these arrays and matrices that has one."""
+    if given is None:
+        meshes = (each.mesh for each in near if hasattr(each, "mesh"))
+        mesh = next(meshes, None) or current().default_mesh
+        return Sharding(mesh, mesh.names)
+    sharding = placed_sharding(given)
+    if any(sharding.axes[1:]) or sharding.partial:
+        raise ShardingError(
+            f"a sparse matrix is split by rows alone, but {sharding!r} was asked for.\n"
+            "Put all axes on the first dimension, as in Sharding(mesh, mesh.names)."
+        )
+    return sharding
+
+
+def evenly(rows: Sharding, dim: int = 0) -> Sharding:
+    """Over the same axes, for this dimension of an array of any shape."""
+    return Sharding(rows.mesh, *[None] * dim, *rows.axes[:1])
 
 
 def compressed(
@@ -94,12 +99,12 @@ def _dealt(triplets: Triplets, cuts: Cuts) -> list[ShardedArray]:
 
     leader = next(filter(fits, triplets), None)
     longest = int(np.argmax(triplets.values.shape))
-    sharding = cuts.even(longest) if leader is None else leader.sharding
+    sharding = evenly(cuts.sharding, longest) if leader is None else leader.sharding
     return [x if fits(x) and x.sharding == sharding else shard(x, sharding) for x in triplets]
 
 
 def checked_shape(shape: Any) -> tuple[int, int]:
-    if not (np.iterable(shape) and len(shape) == 2):
+    if np.shape(shape) != (2,):
         raise ValueError(
             f"a sparse matrix has two dimensions, but the shape {shape!r} was asked for.\n"
             "Give the numbers of rows and of columns."

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import scipy.sparse.linalg
+import scipy.sparse.linalg as scipys
 from support.sparse import assert_same, laplacian, layouts, random_matrix, uneven
 
 import mpishard as ms
@@ -26,7 +26,7 @@ def compare(name, a, b, A=None, slack=1, **options):
     options = {"rtol": 1e-9} | ({"callback_type": "pr_norm"} if name == "gmres" else {}) | options
     ours, theirs = [], []
     x, info = getattr(linalg, name)(a if A is None else A, b, callback=ours.append, **options)
-    wanted, expected = getattr(sp.linalg, name)(a, b, callback=theirs.append, **options)
+    wanted, expected = getattr(scipys, name)(a, b, callback=theirs.append, **options)
     assert info == expected
     assert abs(len(ours) - len(theirs)) <= slack
     np.testing.assert_allclose(x.gather(), wanted, atol=100 * options["rtol"], strict=True)
@@ -52,6 +52,14 @@ def test_complex_with_a_preconditioner_and_a_guess(name):
 def test_longer_solves_in_other_layouts(name, ranks):
     a, b = system(name, complex if ranks % 2 else float, 9, 8)
     compare(name, a, b, csr_array(a, sharding=layouts(72)[ranks % 4]), slack=2)
+
+
+@pytest.mark.slow
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.parametrize("name", NAMES)
+def test_blocks_that_are_large_enough_for_compiled_loops(name):
+    a, b = system(name, complex if name == "bicgstab" else float, 400, 340)
+    compare(name, a + 9 * sp.eye_array(len(b)), b)
 
 
 @pytest.mark.spmd(1, algorithms=[""], real=False)
@@ -121,7 +129,7 @@ def test_the_algebra_of_operators():
 
 def check_eigenpairs(a, A=None, M=None, atol=1e-9, **options):
     w, v = eigsh(a if A is None else A, M=M, **options)
-    wanted = np.sort(sp.linalg.eigsh(a.tocsc(), M=M, return_eigenvectors=False, **options))
+    wanted = np.sort(scipys.eigsh(a.tocsc(), M=M, return_eigenvectors=False, **options))
     np.testing.assert_allclose(w, wanted, atol=atol, strict=True)
     v = v.gather()
     weighted = v if M is None else M @ v
@@ -155,15 +163,15 @@ def test_each_kind_of_eigenproblem(options):
 
 @pytest.mark.slow
 @pytest.mark.spmd(3, algorithms=[""], real=False)
-def test_repeated_eigenvalues_in_about_as_many_products_as_arpack():
+def test_repeated_eigenvalues_with_no_more_products_than_arpack():
     a, counts, v0 = laplacian(sp, 12, 12), [], np.random.default_rng(0).random(144)
-    for module, A in ((sp.linalg, a), (linalg, csr_array(a))):
+    for module, A in ((scipys, a), (linalg, csr_array(a))):
         calls = []
         counted = module.LinearOperator(a.shape, lambda x: calls.append(1) or A @ x, dtype=float)
         w = module.eigsh(counted, 4, which="SA", v0=v0, return_eigenvectors=False)
         np.testing.assert_allclose(np.sort(w), np.linalg.eigvalsh(a.toarray())[:4])
         counts.append(len(calls))
-    assert counts[1] <= 1.2 * counts[0]
+    assert counts[1] <= counts[0] + 5
 
 
 @once
@@ -184,7 +192,7 @@ def test_bad_input_raises_on_every_rank():
         (ValueError, "diags_array", lambda: linalg.cg(A, b, M=b)),
         (TypeError, "complex b", lambda: linalg.cg(A, b, M=1j * A)),
         (TypeError, "LinearOperator", lambda: linalg.cg(lambda x: x, b)),
-        (TypeError, "SciPy's", lambda: linalg.cg(sp.linalg.aslinearoperator(a), b)),
+        (TypeError, "SciPy's", lambda: linalg.cg(scipys.aslinearoperator(a), b)),
         (ValueError, "tolerances", lambda: linalg.bicgstab(A, b, atol=None)),
         (ValueError, "must give the shape", lambda: linalg.gmres(short, b)),
         (ValueError, "callback_type", lambda: linalg.gmres(A, b, callback_type="r")),
@@ -194,7 +202,7 @@ def test_bad_input_raises_on_every_rank():
         (ValueError, "go with sigma", lambda: eigsh(A, OPinv=A)),
         (np.linalg.LinAlgError, "NaN", lambda: eigsh(A * np.nan)),
         (np.linalg.LinAlgError, "Give OPinv", lambda: eigsh(np.eye(3), 1, sigma=1)),
-        (sp.linalg.ArpackNoConvergence, "0 of 2", lambda: eigsh(A, 2, ncv=4, maxiter=1)),
+        (scipys.ArpackNoConvergence, "0 of 2", lambda: eigsh(A, 2, ncv=4, maxiter=1)),
     ]:
         with pytest.raises(error, match=text):
             call()

@@ -60,13 +60,8 @@ def assemble_p(
     mesh = results[0].sharding.mesh
     place, group = place_of(mesh), group_of(mesh, rows)
     host = place.on("cpu").buffers
-    triplets = [
-        np.concatenate(
-            [to_host(x.local).ravel() for x in operands[n::3]], dtype=kind, casting="unsafe"
-        )
-        for n, kind in enumerate((_INDEX, _INDEX, dtype))
-    ]
-    place.communicator.on_every_rank(partial(_check, triplets, (rows.length, columns.length)))
+    shape = rows.length, columns.length
+    triplets = place.communicator.on_every_rank(partial(_joined, operands, shape, dtype))
     if group is None:
         parts = [np.empty(0, spec.dtype) for spec in results]
     else:
@@ -75,7 +70,13 @@ def assemble_p(
     return _blocks(place, mesh, rows, columns, parts)
 
 
-def _check(triplets: Sequence[Array], shape: tuple[int, int]) -> None:
+def _joined(operands: Sequence[Block], shape: tuple[int, int], dtype: np.dtype[Any]) -> list[Array]:
+    """This rank's rows, columns and values, which must lie within the shape."""
+    blocks = [to_host(each.local).ravel() for each in operands]
+    triplets = [
+        np.concatenate(blocks[number::3], dtype=kind, casting="unsafe")
+        for number, kind in enumerate((_INDEX, _INDEX, dtype))
+    ]
     for name, indices, length in zip(("row", "column"), triplets, shape):
         for index in (indices.min(), indices.max()) if indices.size else ():
             if not 0 <= index < length:
@@ -83,6 +84,7 @@ def _check(triplets: Sequence[Array], shape: tuple[int, int]) -> None:
                     f"a sparse matrix of shape {shape} was asked for, but an entry lies in {name} "
                     f"{index}.\nIndices count from 0, and must be less than the shape."
                 )
+    return triplets
 
 
 def _delivered(

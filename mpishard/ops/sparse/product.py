@@ -17,7 +17,7 @@ from mpishard.ops.core.operands import sharded_among
 from mpishard.ops.core.plan import as_listed
 from mpishard.ops.sharding.fetch import Fetch
 from mpishard.ops.sharding.partition import Partition
-from mpishard.ops.sharding.rule import Rule
+from mpishard.ops.sharding.rule import Label, Rule
 from mpishard.ops.sparse.pattern import Pattern, exchange_steps, group_of
 from mpishard.planner import group_steps
 
@@ -33,8 +33,8 @@ def _plan(x: Spec, data: ArraySpec, *pattern: ArraySpec, rows: Split, columns: S
             "Convert it with A.astype(float), or split it over more ranks."
         )
     width = x.shape[1] if ndim > 1 else 1
-    splits = {"i": rows, "j": columns, "k": Split.whole(width)}
-    divided = Partition(Rule(["jk"[:ndim]], ["ik"[:ndim]], [dtype]), (x,), mesh, dict(splits))
+    splits: dict[Label, Split] = {"i": rows, "j": columns, "k": Split.whole(width)}
+    divided = Partition(Rule(["jk"[:ndim]], ["ik"[:ndim]], [dtype]), (x,), mesh, splits)
     exchanges = exchange_steps(rows, Pattern(*pattern).ghosts.shape[0] * width * dtype.itemsize)
     return Plan(
         divided.result(0),

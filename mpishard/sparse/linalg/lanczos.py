@@ -1,5 +1,6 @@
 """A few eigenpairs of a Hermitian matrix, by the Lanczos method with thick restarts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from mpishard.sparse.linalg.systems import checked_vector, vector_sharding, work
 from mpishard.sparse.linalg.transforms import transform
 from mpishard.sparse.triplets import require_scipy
 
-_PREFERENCES = {
+_PREFERENCES: dict[str, Callable[[Any], Any]] = {
     "LM": lambda w: -abs(w),
     "SM": abs,
     "LA": lambda w: -w,
@@ -86,11 +87,13 @@ def eigsh(
             if not length:
                 begin(latest + 1)
         values, weights, couplings = _ritz_pairs(projected, which, sharding.mesh)
+        # An eigenvalue near 0 cannot be had to a relative tolerance.
         bounds = np.maximum(max(tol, eps) * abs(values), eps**1.25 * abs(values).max())
         converged = np.flatnonzero((abs(couplings) <= bounds)[:k])
         if len(converged) == k:
             break
-        kept = _thickness(k, len(converged), ncv)
+        # Keeping more than are wanted stops the last of those from stagnating.
+        kept = k + max(min(len(converged), (ncv - k) // 2), (ncv - k) // 3)
         basis.vectors[:kept] = basis.combined(weights[:kept])
         basis.vectors[kept] = basis.vectors[ncv]
         weights, projected[...] = np.eye(ncv), 0
@@ -119,9 +122,3 @@ def _ritz_pairs(projected: NDArray[Any], which: str, mesh: Mesh) -> tuple[NDArra
     values, vectors = agreed[0], agreed[1:]
     order = np.argsort(_PREFERENCES[which](values), kind="stable")
     return values[order], vectors.T[order], projected[-1] @ vectors[:, order]
-
-
-def _thickness(k: int, converged: int, ncv: int) -> int:
-    """How many Ritz vectors a restart keeps. More than are wanted keep the last from stagnating."""
-    kept = k + min(converged, (ncv - k) // 2)
-    return kept if kept > 1 else ncv // 2
