@@ -8,7 +8,7 @@ import numpy as np
 import mpishard as ms
 from mpishard import print
 
-N, DT, STEPS = 24, 0.01, 4
+N, DT, STEPS = 12, 0.01, 2
 sparse = ms.sparse
 temperature = ms.zeros((N, N))
 
@@ -28,7 +28,7 @@ jacobi = sparse.diags_array(1 / system.diagonal())
 
 
 def step(u):
-    u, info = sparse.linalg.cg(system, u, x0=u, rtol=1e-12, M=jacobi)
+    u, info = sparse.linalg.cg(system, u, x0=u, rtol=1e-10, M=jacobi)
     assert info == 0, "the solver did not converge"
     return u
 

@@ -116,9 +116,10 @@ def _operators(name: str) -> tuple[Function, Function, Function]:
         return grown(function, (a, b), {}, result_shape(np.matmul, "__call__", (a, b)) or ())
 
     def forward(self: Array, other: Any) -> Any:
-        if getattr(other, "_takes_sharded", False):  # As our sparse matrices do.
-            return NotImplemented
-        return function(np.asarray(self), other) if _takes_over(other) else applied(self, other)
+        if not _takes_over(other):
+            return applied(self, other)
+        is_ours = hasattr(type(other), "_takes_sharded")  # As `ms.sparse` does.
+        return NotImplemented if is_ours else function(np.asarray(self), other)
 
     def reflected(self: Array, other: Any) -> Any:
         return function(other, np.asarray(self)) if _takes_over(other) else applied(other, self)

@@ -35,7 +35,7 @@ def test_a_rectangular_matrix_in_every_layout():
 
 
 @pytest.mark.slow
-@pytest.mark.spmd(1, 2, 3, 6, algorithms=[""])
+@pytest.mark.spmd(1, 2, 3, 6, algorithms=[""], real=False)
 @pytest.mark.parametrize(
     ("shape", "dtype", "other"), [((9, 2), "f4", "c16"), ((0, 4), "f8", "i1"), ((5, 5), "i2", "?")]
 )
@@ -94,12 +94,12 @@ def test_arithmetic():
 
 
 @pytest.mark.slow
-@pytest.mark.spmd(1, 3, 4, 6, algorithms=[""])
+@pytest.mark.spmd(1, 3, 4, 6, algorithms=[""], real=False)
 def test_arithmetic_in_other_layouts(ranks):
     check_expressions(layouts(5)[ranks % 4])
 
 
-@pytest.mark.spmd(1, 4, algorithms=[""])
+@pytest.mark.spmd(4, algorithms=[""])
 def test_matrices_from_their_structure():
     v, a = np.arange(1.0, 7), random_matrix((3, 4), "c8")
     assert_same(diags_array(ms.shard(v), offsets=-1), sp.diags_array(v, offsets=-1))

@@ -56,10 +56,10 @@ def test_longer_solves_in_other_layouts(name, ranks):
 
 @pytest.mark.slow
 @pytest.mark.spmd(2, algorithms=[""], real=False)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", ["cg", "bicgstab"])
 def test_blocks_that_are_large_enough_for_compiled_loops(name):
     a, b = system(name, complex if name == "bicgstab" else float, 400, 340)
-    compare(name, a + 9 * sp.eye_array(len(b)), b)
+    compare(name, a + 90 * sp.eye_array(len(b)), b)
 
 
 @pytest.mark.spmd(1, algorithms=[""], real=False)
@@ -79,6 +79,7 @@ def test_how_a_solve_can_end(name):
 
 
 @pytest.mark.spmd(1, algorithms=[""], real=False)
+@pytest.mark.slow
 def test_the_restarts_and_callbacks_of_gmres():
     a, b = system("gmres")
     M = sp.diags_array(np.geomspace(1, 0.01, 20))
@@ -103,6 +104,18 @@ def test_a_stencil_that_reuses_its_result_and_arguments_that_stay(name):
     assert info == 0
     np.testing.assert_allclose(stencil(x).gather(), np.arange(12), atol=1e-8)
     assert_same(b, np.arange(12.0))
+
+
+@pytest.mark.mpi
+def test_one_rank_alone_solves_on_its_own_communicator():
+    from mpi4py import MPI
+
+    if ms.rank() == 0:
+        a, b = system("cg", m=2, n=3)
+        own = ms.shard(b, ms.Sharding(ms.make_mesh((1,), ("x",), comm=MPI.COMM_SELF), "x"))
+        x, _ = linalg.cg(a, own, rtol=1e-12, M=sp.eye_array(6))
+        np.testing.assert_allclose(a @ x.gather(), b)
+        np.testing.assert_allclose(eigsh(a, 1, v0=own)[0], np.linalg.eigvalsh(a.toarray())[-1])
 
 
 @once

@@ -51,7 +51,7 @@ def eigsh(
     one. If `maxiter` restarts do not find them, it raises SciPy's `ArpackNoConvergence`.
     """
     require_scipy()
-    matrix = square_operator(A, "A")
+    matrix = square_operator(A, "A", None, v0, M)
     size, k = matrix.shape[0], whole_number(k, "k", 1)
     ncv = min(max(2 * k + 1, 20) if ncv is None else whole_number(ncv, "ncv"), size)
     if not k < ncv or which not in _PREFERENCES:

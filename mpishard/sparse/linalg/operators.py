@@ -14,7 +14,7 @@ from mpishard.arrays.core.creation import shard, zeros
 from mpishard.layout.sharding import Sharding
 from mpishard.sparse.csr import check_product, csr_array, is_sparse
 from mpishard.sparse.dense import dense, returned
-from mpishard.sparse.triplets import checked_shape
+from mpishard.sparse.triplets import checked_shape, row_sharding
 
 Product = Callable[[Any], Any]
 
@@ -120,7 +120,7 @@ class LinearOperator:
             )
         if not _is_operator(x):
             return self.matmat(x) if np.ndim(x) == 2 else self.matvec(x)
-        other = as_operator(x, "a factor")
+        other = as_operator(x, "a factor", self._sharding)
         check_product(self.shape, other.shape)
         return _derived(
             (self.shape[0], other.shape[1]),
@@ -136,7 +136,7 @@ class LinearOperator:
         if np.isscalar(x):
             return self.dot(x)
         if _is_operator(x):
-            return as_operator(x, "a factor").dot(self)
+            return as_operator(x, "a factor", self._sharding).dot(self)
         return returned(self.T.dot(dense(x, "the factor of an operator").T).T, x)
 
     __rmul__ = __rmatmul__
@@ -148,7 +148,7 @@ class LinearOperator:
         return self.dot(-1)
 
     def __add__(self, term: Any) -> LinearOperator:
-        other = as_operator(term, "a term of a sum")
+        other = as_operator(term, "a term of a sum", self._sharding)
         if other.shape != self.shape:
             raise ValueError(
                 f"operators of the shapes {self.shape} and {other.shape} cannot be added.\n"
@@ -164,8 +164,8 @@ class LinearOperator:
 
     __radd__ = __add__
 
-    def __sub__(self, term: Any) -> LinearOperator:
-        return self + as_operator(term, "a term of a sum").dot(-1)  # type: ignore[no-any-return]
+    def __sub__(self, term: Any) -> Any:
+        return self + as_operator(term, "a term of a sum", self._sharding).dot(-1)
 
     def __rsub__(self, term: Any) -> Any:
         return -self + term
@@ -174,8 +174,11 @@ class LinearOperator:
         return f"<{type(self).__name__} of shape {self.shape}>"
 
 
-def as_operator(A: Any, what: str) -> LinearOperator:
-    """From a sparse or a dense matrix, or from anything with `shape` and `matvec`."""
+def as_operator(A: Any, what: str, *near: Any) -> LinearOperator:
+    """From a sparse or a dense matrix, or from anything with `shape` and `matvec`.
+
+    A SciPy matrix is split over the mesh of what is `near`.
+    """
     if isinstance(A, LinearOperator):
         return A
     if hasattr(A, "matvec"):
@@ -187,7 +190,7 @@ def as_operator(A: Any, what: str) -> LinearOperator:
         adjoint, dtype = getattr(A, "rmatvec", None), getattr(A, "dtype", None)
         return LinearOperator(A.shape, A.matvec, adjoint, dtype=dtype)
     if is_sparse(A):
-        A = A if isinstance(A, csr_array) else csr_array(A)
+        A = A if isinstance(A, csr_array) else csr_array(A, sharding=row_sharding(None, near))
     elif (A := dense(A, f"{what}, unless it is sparse or a LinearOperator,")).ndim != 2:
         raise ValueError(
             f"{what} must be a matrix, but has the shape {A.shape}.\n"
@@ -198,8 +201,8 @@ def as_operator(A: Any, what: str) -> LinearOperator:
     return found
 
 
-def square_operator(A: Any, what: str, size: int | None = None) -> LinearOperator:
-    found = as_operator(A, what)
+def square_operator(A: Any, what: str, size: int | None, *near: Any) -> LinearOperator:
+    found = as_operator(A, what, *near)
     size = found.shape[0] if size is None else size
     if tuple(found.shape) != (size, size):
         raise ValueError(

@@ -23,13 +23,13 @@ class System:
             raise ValueError(
                 f"the tolerances are rtol={rtol!r} and atol={atol!r}.\nGive numbers of at least 0."
             )
-        self._A, self._given = square_operator(A, "A"), b
+        self._A, self._given = square_operator(A, "A", None, b, x0, M), b
         size = self._A.shape[0]
-        self._M = None if M is None else square_operator(M, "M", size)
         self.maxiter = 10 * size if maxiter is None else whole_number(maxiter, "maxiter", 1)
         b = checked_vector(b, "b", size)
         self.dtype = working_dtype(self._A.dtype, b.dtype)
         self.sharding = vector_sharding(self._A, b)
+        self._M = None if M is None else square_operator(M, "M", size, self.sharding)
         self.b = self._vector(b)
         self.b_norm = norm(self.b)
         self.tolerance = max(float(atol), float(rtol) * self.b_norm)

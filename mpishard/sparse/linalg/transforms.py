@@ -24,7 +24,7 @@ def transform(
 ) -> Transform:
     """For `A @ x = w * M @ x`. The arguments are those of `eigsh`."""
     size = A.shape[0]
-    M = None if M is None else square_operator(M, "M", size)
+    M = None if M is None else square_operator(M, "M", size, A._sharding)
     if sigma is None:
         if OPinv is not None or mode != "normal" or (M is None and Minv is not None):
             raise ValueError(
@@ -51,7 +51,7 @@ def transform(
 def _inverse(A: LinearOperator, given: Any, name: str, tol: float) -> LinearOperator:
     """The user's, or one by conjugate gradients. Those may fail if `A` is indefinite, so it checks."""
     if given is not None:
-        return square_operator(given, name, A.shape[0])
+        return square_operator(given, name, A.shape[0], A._sharding)
 
     def solve(b: Any) -> Any:
         rtol = max(tol / 10, float(np.finfo(b.dtype).eps))
