@@ -37,6 +37,7 @@ nav:
       - Layouts: layouts.md
       - Arrays and halos: arrays.md
       - Compiling: jit.md
+      - Sparse solvers: solvers.md
       - Dense matrices: dense.md
       - scikit-learn and SciPy: scikit-learn.md
       - Files: files.md

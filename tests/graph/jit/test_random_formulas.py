@@ -19,7 +19,13 @@ def functions_of(dtype):
 
 
 @pytest.mark.spmd(2, algorithms=[""], real=False)
-@pytest.mark.parametrize("name", TYPES)
+@pytest.mark.parametrize(
+    "name",
+    [
+        x if x in ("b1", "i1", "f8", "c8") else pytest.param(x, marks=pytest.mark.slow)
+        for x in TYPES
+    ],
+)
 def test_every_function_in_every_kind_of_fusion(monkeypatch, name):
     runs, run = [], Table.run
     if ms.rank() == 0:
