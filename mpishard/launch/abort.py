@@ -35,7 +35,10 @@ def watch_if_launched() -> None:
     is_child = os.environ.get(_RANKS_PROCESS) not in (None, str(os.getpid()))
     if (os.environ.keys() & _LAUNCHERS_VARIABLES or _running_world()) and not is_child:
         from mpishard.launch.library import launched_size
+        from mpishard.launch.slurm import leave_inherited_step
 
+        _unlink_segments()
+        leave_inherited_step()
         if (world.size if (world := _running_world()) else launched_size()) > 1:
             watch_the_exit()
 
@@ -100,6 +103,7 @@ class _Ending:
         """Python is about to exit with this status."""
         if status and not self._status and self.is_rank() and not self.is_controller:
             self._status = status
+            _unlink_segments()
             _start_mpi_to_end_it()
             # For a thread that Python waits for, and an exit handler that waits for other ranks.
             deadline = threading.Timer(2 * _GRACE_SECONDS, end_job, (self._last_words(), status))
@@ -129,6 +133,7 @@ class _Ending:
                 time.sleep(_GRACE_SECONDS)
         elif _ended_by_exception():  # The program has replaced our hook.
             self._status = 1
+            _unlink_segments()
             _start_mpi_to_end_it()
             self._leave()
         elif _running_world() or "mpishard.api" in sys.modules or checking():
@@ -166,6 +171,14 @@ def _start_mpi() -> None:
     if "mpi4py.MPI" not in sys.modules:
         with suppress(LaunchError):  # Then nobody can be waiting.
             start_mpi()
+
+
+def _unlink_segments() -> None:
+    """For an MPI that the program has started itself, before its first call to us."""
+    from mpishard.launch.segments import unlink_segments
+
+    if _running_world():
+        unlink_segments()
 
 
 def _all_arrive(world: Any) -> bool:

@@ -36,8 +36,9 @@ def load_mpi() -> ModuleType:
 def launched_size() -> int:
     """The number of processes that a launcher says it started."""
     # An mpiexec's word comes first: it may itself use srun, to start one helper on each node.
-    told = [os.environ.get(name, "") for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")]
-    return max((int(size) for size in told if size.isdecimal()), default=0) or step_size()
+    # PMI_SIZE may be that of a step in whose shell Open MPI's was typed.
+    told = [os.environ.get(name, "") for name in ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")]
+    return next((int(size) for size in told if size.isdecimal()), 0) or step_size()
 
 
 def loaded_library() -> Library:

@@ -3,7 +3,13 @@
 import os
 import re
 import shutil
+from pathlib import Path
 from typing import NamedTuple
+
+# By these, the plugins pmi2, cray_shasta and pmix tell a task how to find the others.
+_PMI_VARIABLE = re.compile(r"PMI_(FD|JOBID|(LOCAL_|UNIVERSE_)?(RANK|SIZE))|PMIX_(?!MCA_).*")
+# Hydra, Open MPI, PALS and Flux set those anew for their own ranks.
+_OTHER_LAUNCHERS = {"MPI_LOCALNRANKS", "OMPI_COMM_WORLD_SIZE", "PALS_RANKID", "FLUX_TASK_RANK"}
 
 
 class Allocation(NamedTuple):
@@ -49,22 +55,34 @@ def current_allocation() -> Allocation | None:
 
 def step_size() -> int:
     """The number of copies of this program that `srun` started."""
-    # `srun -n 4 --pty bash` starts one shell, and what is typed there runs once.
-    if "SLURM_PTY_PORT" in os.environ and _has_terminal():
-        return 1
+    return 1 if _is_step_inherited() else sum(_counts("SLURM_STEP_NUM_TASKS")) or 1
+
+
+def leave_inherited_step() -> None:
+    """Drops the variables by which MPI would wait for tasks that do not run this program."""
+    if _is_step_inherited() and not os.environ.keys() & _OTHER_LAUNCHERS:
+        for name in list(filter(_PMI_VARIABLE.fullmatch, os.environ)):
+            del os.environ[name]
+
+
+def _is_step_inherited() -> bool:
+    # `srun -n 4 --pty bash` leaves one shell, and what is typed there runs once. Unlike a wrapper
+    # script, an interactive shell gives each command a process group of its own.
+    task = os.environ.get("SLURM_TASK_PID", "self")
+    is_typed = "SLURM_PTY_PORT" in os.environ and task != str(os.getpgrp())
+    if is_typed and (_has_terminal("self") or _has_terminal(task)):
+        return True
     # A batch script is alone on its node, but inherits the variables of a step that submitted it.
     on_first_node = sum(_counts("SLURM_STEP_TASKS_PER_NODE")[:1])
-    if os.environ.get("SLURM_GTIDS") == "0" and on_first_node > 1:
-        return 1
-    return sum(_counts("SLURM_STEP_NUM_TASKS")) or 1
+    return os.environ.get("SLURM_GTIDS") == "0" and on_first_node > 1
 
 
-def _has_terminal() -> bool:
+def _has_terminal(process: str) -> bool:
     try:
-        os.close(os.open("/dev/tty", os.O_RDONLY))
+        after_name = Path("/proc", process, "stat").read_bytes().rpartition(b")")[2]
     except OSError:
         return False
-    return True
+    return after_name.split()[4] != b"0"  # The field tty_nr.
 
 
 def _counts(variable: str) -> list[int]:

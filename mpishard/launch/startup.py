@@ -6,6 +6,7 @@ import sys
 from mpishard.errors import LaunchError
 from mpishard.launch.launcher import right_commands
 from mpishard.launch.library import is_mpich_without_pmix, launched_size, load_mpi, loaded_library
+from mpishard.launch.segments import guarded_start, unlink_segments
 
 
 def start_mpi() -> None:
@@ -17,12 +18,14 @@ def start_mpi() -> None:
     if "mpi4py.MPI" not in sys.modules and _launcher_speaks_only_pmix() and is_mpich_without_pmix():
         # It would abort as it starts, and not say what to do.
         raise _wrong_launcher("it speaks PMIx, which this MPICH does not")
-    mpi = load_mpi()
+    with guarded_start():
+        mpi = load_mpi()
     if not mpi.Is_initialized():
         raise LaunchError(
             "MPI has not been started, since mpi4py.rc.initialize is False.\n"
             "Call MPI.Init() before the first call to mpishard."
         )
+    unlink_segments()
     if mpi.COMM_WORLD.size == 1 and launched_size() > 1:
         raise _wrong_launcher(
             f"it started {launched_size()} processes, but each is alone in a world of one rank"

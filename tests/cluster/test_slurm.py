@@ -18,6 +18,7 @@ MPISHARD = jobs.BIN / "mpishard"
 CPU_SCRIPT = jobs.ROOT / "launch" / "slurm-cpu.sh"
 REQUEUE_SCRIPT = CPU_SCRIPT.with_name("slurm-requeue.sh")
 RIGHT, WRONG = ("pmix", "pmi2") if (jobs.BIN / "ompi_info").exists() else ("pmi2", "pmix")
+MPIEXEC = "mpiexec -n 3" + (" -launcher fork" if RIGHT == "pmi2" else "")
 TOOLS = ("unshare", "nsenter", "ip", "script", "munged", "slurmctld", "slurmd", "sbatch")
 REPORT = """
     import os, sys
@@ -129,21 +130,45 @@ def test_the_wrong_launcher_names_the_right_command(slurm, tmp_path, plugin):
         assert "2 ranks" in jobs.output(slurm(*right))
 
 
-def test_plain_python_in_a_batch_job_is_one_rank(slurm, tmp_path):
+@pytest.mark.parametrize("plugin", ["none", RIGHT])
+def test_plain_python_in_a_batch_job_is_one_rank(slurm, tmp_path, plugin):
     """Even in one that was submitted from a step, and so inherits that step's variables."""
     python = shlex.join([sys.executable, str(jobs.script(tmp_path, REPORT))])
     submit = shlex.join(["sbatch", "-n2", "-o", "out", "--wrap", f"{python}; echo status $?"])
-    jobs.output(slurm("srun", "-n2", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {submit}"))
+    step = "srun", f"--mpi={plugin}", "-n2"
+    jobs.output(slurm(*step, "sh", "-c", f"[ $SLURM_PROCID = 1 ] || {submit}"))
     assert "1 ranks None 45 []\nstatus 0" in text_once_it_has(tmp_path / "out", "status")
 
 
-def test_an_interactive_shell_runs_both_plain_python_and_run(slurm, tmp_path):
+def at_a_terminal(slurm, command, typed=""):
+    """What the terminal shows. It stays open until the command ends."""
+    session = (
+        'mkfifo keys; exec 3<>keys; echo "$2" >&3; script --quiet --command "$1" /dev/null <&3'
+    )
+    return slurm("sh", "-c", session, "sh", command, typed).stdout
+
+
+@pytest.mark.parametrize("plugin", ["none", RIGHT, WRONG])
+def test_what_is_typed_in_an_interactive_shell_runs_once(slurm, tmp_path, plugin):
     jobs.script(tmp_path, REPORT)
-    typed = "python job.py >out && mpishard run job.py >>out"
-    # script provides the terminal.
-    shell = f"srun -n2 --pty sh -c '{typed}'"
-    terminal = slurm("script", "--quiet", "--command", shell, "/dev/null").stdout
-    assert (tmp_path / "out").read_text() == "1 ranks None 45 []\n2 ranks 1 45 []\n", terminal
+    ranks_by_command = {
+        "python job.py": 1,
+        "setsid --wait python job.py": 1,  # Without the terminal, as a notebook's kernel is.
+        "env --unset=SLURM_MPI_TYPE mpishard run job.py": 2,  # As where the plugin is the default.
+    }
+    if plugin != WRONG:
+        settings = " ".join(map("=".join, jobs.OPEN_MPI_SETTINGS.items()))
+        ranks_by_command[f"env {settings} {MPIEXEC} python job.py"] = 3
+    typed = "".join(f"{command} >>out </dev/null; " for command in ranks_by_command) + "exit"
+    terminal = at_a_terminal(slurm, f"srun --mpi={plugin} -n2 --pty bash --norc", typed)
+    found = re.findall(r"(\d) ranks \w+ 45", (tmp_path / "out").read_text())
+    assert list(map(int, found)) == list(ranks_by_command.values()), terminal
+
+
+def test_a_job_with_a_terminal_on_its_first_task_is_still_one_job(slurm, tmp_path):
+    jobs.script(tmp_path, REPORT)
+    command = f"srun --mpi={RIGHT} -n2 --pty sh -c 'python job.py; true'"
+    assert "2 ranks None 45" in at_a_terminal(slurm, command)
 
 
 RESUMABLE = """

@@ -1,11 +1,18 @@
 """Faults, injected into real jobs under plain mpiexec. Each must end the job and say why."""
 
+import mmap
+import os
 import re
 import sys
 import textwrap
+from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from support import jobs
+from support.service import eventually
+
+from mpishard.launch.segments import unlink_segments
 
 slow = pytest.mark.slow
 THREAD = "threading.Thread(target=time.sleep, args=(99,)).start()"
@@ -115,6 +122,56 @@ def test_ranks_that_all_fail_leave_in_order(job, before, fault, status):
     assert "a child is no rank: 7" in process.stdout
     assert process.stdout.count("tidied") == 2
     assert "ends the job" not in process.stderr
+
+
+NOTE_SEGMENTS = """
+import subprocess
+# From outside, since a rank that waits in MPI_Init runs no Python.
+find = "grep -o '/dev/shm/mpich_[a-z0-9_]*' /proc/$PPID/maps >>segments"
+noting = subprocess.Popen(f"while [ -e /proc/$PPID ] && ! {find}; do sleep 0.02; done", shell=True)
+"""
+OWN_START = "from mpi4py import MPI; noting.wait()"
+KILL = "os.kill(os.getpid(), 9)"
+
+
+@pytest.mark.one_mpi
+@pytest.mark.parametrize(
+    ("before", "fault", "after"),
+    [
+        ("ms.barrier(); noting.wait()", "1 / 0", "time.sleep(99)"),
+        pytest.param("ms.barrier(); noting.wait()", KILL, "time.sleep(99)", marks=slow),
+        pytest.param("ms.barrier(); noting.wait()", "time.sleep(99)", "ms.barrier()", marks=slow),
+        pytest.param(OWN_START, "1 / 0", "time.sleep(99)", marks=slow),
+        pytest.param("", "1 / 0", "time.sleep(99)", marks=slow),
+        pytest.param("", "time.sleep(99)", "ms.barrier()", marks=slow),
+    ],
+    ids=[
+        "exception",
+        "kill",
+        "timeout",
+        "own MPI_Init",
+        "alone in MPI_Init",
+        "timeout in MPI_Init",
+    ],
+)
+def test_a_job_that_fails_leaves_no_shared_memory(job, tmp_path, before, fault, after):
+    hurry = f"{HURRY}; abort._START_SECONDS = 2"
+    text = f"{hurry}{NOTE_SEGMENTS}{before}\nif {LAUNCHERS_RANK} == '1': {fault}\n{after}"
+    assert job(text, MPISHARD_TIMEOUT="1").returncode != 0
+    (segment,) = set((tmp_path / "segments").read_text().split())
+    eventually(lambda: not os.path.exists(segment))
+
+
+@pytest.mark.one_mpi
+def test_another_jobs_shared_memory_stays():
+    own, others = (Path(f"/dev/shm/mpich_shm_{uuid4().hex}_0") for _ in range(2))
+    try:
+        own.write_bytes(b"0"), others.write_bytes(b"0")
+        with own.open("r+b") as file, mmap.mmap(file.fileno(), 0):
+            unlink_segments()
+        assert (own.exists(), others.exists()) == (False, True)
+    finally:
+        own.unlink(missing_ok=True), others.unlink(missing_ok=True)
 
 
 def test_the_watchdog_explains_the_commonest_hang_and_the_timeout_ends_it(job):

@@ -74,13 +74,10 @@ def test_random_kills(tmp_path):
         with running(ranks, script, folder) as job:
             first, *pids = map(int, job.stdout.readline().split())
             assert first == count + 1
-            maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
             time.sleep(draw.uniform(0, 0.05))
             os.kill(draw.choice(pids), signal.SIGKILL)
             printed = job.stdout.read()
             assert job.wait() not in (0, 124)
-        for name in set(re.findall(r"/dev/shm/\S+", maps)):  # A killed job leaves them behind.
-            Path(name).unlink(missing_ok=True)
         reported = max(map(int, re.findall(rf"(?m)^(\d+) {pids[0]} ", printed)), default=first)
         count = restored_count(folder)
         assert count >= reported
