@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 from support import jobs
 from support.controller import unchanged
+from support.versions import needs_numpy
 
 ESTIMATORS = Path(__file__).with_name("estimators.py")
 SETTINGS = {"SCIPY_ARRAY_API": "1", **jobs.SHARED_CORES}
 
-pytestmark = [pytest.mark.one_mpi, pytest.mark.slow]
+pytestmark = [pytest.mark.one_mpi, pytest.mark.slow, needs_numpy("2.1.0")]
 
 
 def test_on_every_rank():

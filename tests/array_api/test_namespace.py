@@ -6,12 +6,17 @@ import pytest
 from support import fake_cupy
 from support.controller import as_controller
 from support.differential import assert_matches, scattered
+from support.versions import has_numpy
 
 import mpishard as ms
-import mpishard.array_api as xp
 import mpishard.numpy as script_np
-from mpishard.array_api.devices import SMALL
 from mpishard.numpy.sizes import limit
+
+if not has_numpy("2.1.0"):
+    pytest.skip("the namespace needs NumPy 2.1", allow_module_level=True)
+
+import mpishard.array_api as xp
+from mpishard.array_api.devices import SMALL
 
 pytestmark = pytest.mark.spmd(algorithms=[""])
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from scipy import stats
 from support.differential import assert_matches, check, scattered
+from support.versions import has_numpy
 
 import mpishard as ms
 
@@ -162,8 +163,11 @@ def test_arguments_are_refused_as_in_numpy(ranks):
         lambda x: np.take(x, 0, True),
         lambda x: np.repeat(x, 2, True),
     ]
-    if np.lib.NumpyVersion(np.__version__) >= "2.1.0":
+    if has_numpy("2.1.0"):
         functions += [lambda x: np.clip(x, 2, 3, min=0), lambda x: np.clip(x, min=2)]
+        functions += [lambda x, to=to: np.astype(x, "f4", device=to) for to in ("cpu", "tape")]
+    if has_numpy("2.4.0"):
+        functions += [lambda x, n=n: np.array([x, x], ndmax=n, like=x) for n in (2, 3)]
     check_all(ranks, *((each, M) for each in functions))
 
 

@@ -61,7 +61,7 @@ def test_calendars_and_letters():
         lambda d: np.busday_offset(d, 2, roll="forward"),
         lambda d: np.busday_offset(d, 2),  # One rank has the Sunday.
     ]:
-        check(rng, function, np.datetime64("2024-01-01") + 3 * np.arange(4))
+        check(rng, function, np.datetime64("2024-01-01") + np.arange(0, 12, 3).astype("m8[D]"))
 
 
 def test_bits():

@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -26,6 +28,11 @@ def implements(*functions: Any) -> Callable[[F], F]:
         return implementation
 
     return register
+
+
+def if_in_numpy(name: str) -> list[Any]:
+    """For `implements`: the function of this name, unless the installed NumPy is too old for it."""
+    return [getattr(np, name)] if hasattr(np, name) else []
 
 
 def dispatch(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:

@@ -46,6 +46,7 @@ def array(
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int | None = None,
     sharding: Sharding | None = None,
     like: Any = None,
 ) -> ShardedArray:
@@ -55,6 +56,8 @@ def array(
     """
     if isinstance(object, Wrapper):
         object = object._array
+    if ndmax is not None and (ndim := max(arraylike(object).ndim, ndmin)) > ndmax:
+        raise ValueError(f"the array would have {ndim} dimensions, but ndmax is {ndmax}.")
     if isinstance(object, ShardedArray) and not object._value.is_plain:
         return _converted(with_ndim(object, ndmin), dtype, copy, order, sharding, like)
     _check_may_copy(copy)

@@ -16,6 +16,7 @@ from mpishard.arrays.core.calling import (
     replicated,
     splits_in,
 )
+from mpishard.arrays.core.creation import new_spec
 from mpishard.arrays.core.dispatch import implements, unsupported
 from mpishard.arrays.core.elementwise import assign, update
 from mpishard.arrays.core.views import inverse, transposed, view
@@ -49,7 +50,11 @@ def astype(
 
 
 @implements(np.astype)
-def astype_function(x: ShardedArray, dtype: DTypeLike, /, *, copy: bool = True) -> ShardedArray:
+def astype_function(
+    x: ShardedArray, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None
+) -> ShardedArray:
+    if device is not None:
+        new_spec((), bool, None, x, device)  # Raises if it is not the mesh's.
     return astype(x, dtype, copy=copy)
 
 

@@ -82,6 +82,8 @@ class FlatIterator:
             return np.array(entry)
         if entry is ... or entry.dtype != bool:
             return entry
+        if entry.ndim > 1:  # NumPy's refusal differs from version to version.
+            np.empty(0).flat[np.empty((0,) * entry.ndim, bool)]
         return fitted_mask(entry, (len(self),), 0).nonzero()[0]
 
 

@@ -8,8 +8,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from mpishard.arrays.core.arguments import NOT_GIVEN, stand_in
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import apply, scalar_if_0d, sharded
-from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.calling import apply, python_scalar, scalar_if_0d, sharded
+from mpishard.arrays.core.dispatch import if_in_numpy, implements
 from mpishard.arrays.core.elementwise import cast, delivered, elementwise
 from mpishard.arrays.core.views import with_ndim
 from mpishard.arrays.reducing import complain, reduced, settled
@@ -17,6 +17,7 @@ from mpishard.ops.loops.scalar import composite
 from mpishard.ops.reduce.reductions import candidates_p, winner_p
 
 _ALL_NAN = "All-NaN slice encountered"
+_COUNTS_ARE_INTS = isinstance(np.count_nonzero(()), int)  # Before NumPy 2.3.
 
 
 def _total(
@@ -74,8 +75,29 @@ implements(np.all)(partial(_truth, np.logical_and))
 implements(np.any)(partial(_truth, np.logical_or))
 
 
+@implements(*if_in_numpy("minmax"))
+def minmax(
+    a: Any,
+    axis: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = NOT_GIVEN,
+    where: Any = True,
+) -> tuple[Any, Any]:
+    outs = (None, None) if out is None else out
+    if not isinstance(outs, tuple):
+        raise TypeError("out must be a tuple of two arrays, for the minima and the maxima.")
+    (low, high), (least, most) = outs, initial if isinstance(initial, tuple) else (initial, initial)
+    return (
+        _extreme(np.minimum, a, axis, low, keepdims, least, where),
+        _extreme(np.maximum, a, axis, high, keepdims, most, where),
+    )
+
+
 @implements(np.count_nonzero)
 def count_nonzero(a: ShardedArray, axis: Any = None, *, keepdims: bool = False) -> Any:
+    if axis is None and not keepdims and _COUNTS_ARE_INTS:
+        return python_scalar(reduced(np.add, cast(a, bool), None, np.intp))
     return _total(np.add, cast(a, bool), axis, np.intp, keepdims=keepdims)
 
 

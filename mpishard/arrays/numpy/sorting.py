@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from mpishard.arrays.core.arguments import flat_unless_axis
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, lifted
-from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.dispatch import if_in_numpy, implements
 from mpishard.arrays.core.elementwise import assign
 from mpishard.arrays.core.views import along
 from mpishard.arrays.rearranging import as_sizes
@@ -17,9 +17,18 @@ from mpishard.ops.order.sorting import argsort_p, blocks_in_line_p, sort_p
 
 @implements(np.sort)
 def sort(
-    a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: ShardedArray,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Any:
-    np.sort(np.empty(0, a.dtype), kind=kind, order=order, stable=stable)
+    options = _given(kind=kind, order=order, stable=stable, descending=descending)
+    np.sort(np.empty((0,) * a.ndim, a.dtype), axis, **options)
+    if descending:
+        return _mirrored(sort(_mirrored(a), axis, stable=stable))
     stable = bool(stable) or (kind is not None and kind[:1].lower() in ("s", "m", b"s", b"m"))
     a, axis = _lanes(in_any_order(a) if axis is None and not stable else a, axis)
     return apply(sort_p, a, axis=axis, stable=stable, fields=_fields(order))
@@ -27,28 +36,51 @@ def sort(
 
 @implements(np.argsort)
 def argsort(
-    a: ShardedArray, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: ShardedArray,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> Any:
-    np.argsort(np.empty(0, a.dtype), kind=kind, order=order, stable=stable)
     a, axis = flat_unless_axis(a, axis)
+    options = _given(kind=kind, order=order, stable=stable, descending=descending)
+    np.argsort(np.empty(0, a.dtype), **options)
+    if descending:
+        a = _mirrored(a)
     return apply(argsort_p, a, axis=axis, fields=_fields(order))
 
 
 @implements(np.partition)
 def partition(
-    a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    a: ShardedArray,
+    kth: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    descending: Any = None,
 ) -> Any:
     a, axis = _lanes(in_any_order(a) if axis is None else a, axis)
-    kth = _checked_kth(a, kth, axis, kind, order)
+    kth = _checked_kth(a, kth, axis, kind=kind, order=order, descending=descending)
+    if descending:
+        return _mirrored(partition(_mirrored(a), kth, axis))
     return apply(sort_p, a, axis=axis, fields=_fields(order), kth=kth)
 
 
 @implements(np.argpartition)
 def argpartition(
-    a: ShardedArray, kth: Any, axis: Any = -1, kind: Any = "introselect", order: Any = None
+    a: ShardedArray,
+    kth: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    descending: Any = None,
 ) -> Any:
     a, axis = flat_unless_axis(a, axis)
-    kth = _checked_kth(a, kth, axis, kind, order)
+    kth = _checked_kth(a, kth, axis, kind=kind, order=order, descending=descending)
+    if descending:
+        a = _mirrored(a)
     return apply(argsort_p, a, axis=axis, fields=_fields(order), kth=kth)
 
 
@@ -62,6 +94,19 @@ def sort_in_place(a: ShardedArray, axis: Any = -1, *more: Any, **named: Any) -> 
 def partition_in_place(a: ShardedArray, kth: Any, axis: Any = -1, *more: Any, **named: Any) -> None:
     a._writable()
     assign(a, partition(a, kth, normalize_axis_index(axis, a.ndim), *more, **named))
+
+
+@implements(*if_in_numpy("top_k"))
+def top_k(
+    a: ShardedArray, k: Any, /, *, axis: Any = -1, mode: Any = "largest", sorted: Any = True
+) -> tuple[Any, Any]:
+    a, axis = _lanes(a, axis)
+    if mode not in ("largest", "smallest"):
+        raise ValueError(f"mode must be 'largest' or 'smallest', but is {mode!r}.")
+    if k < 0 or k > a.shape[axis] > 0:
+        raise ValueError(f"k={k} is out of bounds for an axis of length {a.shape[axis]}.")
+    order = argsort(a, axis, descending=mode == "largest")[(*[slice(None)] * axis, slice(k))].copy()
+    return np.take_along_axis(a, order, axis), order
 
 
 @implements(np.sort_complex)
@@ -104,18 +149,35 @@ def _lanes(a: ShardedArray, axis: Any) -> tuple[Any, int]:
     return a, normalize_axis_index(axis, a.ndim)
 
 
+def _mirrored(a: ShardedArray) -> Any:
+    """Keys in the opposite order, with NaN and NaT still last. Mirrored again, they are `a`."""
+    if a.dtype.kind in "fc":
+        return np.negative(a).astype(a.dtype, copy=False)
+    if a.dtype.kind in "mM":  # NaT is the least integer, which is its own negative.
+        return np.negative(a.astype(np.int64)).astype(a.dtype)
+    if a.dtype.kind in "SU":
+        unit, last = ("u1", 0xFF) if a.dtype.kind == "S" else (f"{a.dtype.byteorder}u4", 0x10FFFF)
+        return (last - a[..., None].view(unit)).astype(unit, "C").view(a.dtype)[..., 0]
+    return np.invert(a).astype(a.dtype, copy=False)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    """An older NumPy does not know all of them, and a newer one refuses some together."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
 def _fields(order: Any) -> tuple[str, ...]:
     if order is None:
         return ()
     return (order,) if isinstance(order, str) else tuple(order)
 
 
-def _checked_kth(a: ShardedArray, kth: Any, axis: int, kind: Any, order: Any) -> tuple[int, ...]:
+def _checked_kth(a: ShardedArray, kth: Any, axis: int, **options: Any) -> tuple[int, ...]:
     positions, length = (
         np.asarray(as_sizes(kth)),
         a.shape[axis],
     )
-    np.partition(np.zeros(1, a.dtype), np.zeros_like(positions), kind=kind, order=order)
+    np.partition(np.zeros(1, a.dtype), np.zeros_like(positions), **_given(**options))
     for position in (each := positions.astype(np.intp).ravel().tolist()):
         if a.size and not -length <= position < length:
             raise ValueError(f"kth={position} is out of bounds for an axis of length {length}.")

@@ -208,9 +208,17 @@ _row(np.where, CHEAP, fiub=pick, c=lambda test, a, b: _by_parts(partial(pick, te
 _row(np.copyto, CHEAP)
 _row(cast, CHEAP, fiubc=_same)
 
+
+def _half_power(x: Any) -> Any:
+    """Older versions of NumPy follow C's `pow`, which differs from the root at -0 and -inf."""
+    if np.signbit(np.power([-0.0, -0.0], 0.5)).all():
+        return call("sqrt", x)
+    return call("sqrt", pick((x == 0) | is_infinite(x), abs(x), x))
+
+
 SHORT_POWERS: dict[float, Callable[[Any], Any]] = {
     -1: lambda x: 1 / x,
-    0.5: partial(call, "sqrt"),
+    0.5: _half_power,
     1: _same,
     2: lambda x: x * x,
     3: lambda x: x * x * x,

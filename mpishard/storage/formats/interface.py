@@ -141,10 +141,12 @@ def reported(verb: str, path: str) -> Iterator[None]:
             raise OSError(number, f"{start}: {os.strerror(number)}.") from error
         if isinstance(error, MemoryError):
             raise MemoryError(f"{start}: there is too little memory ({text:.200}).") from error
-        if verb == "save":
+        if verb == "save" and isinstance(error, OSError | RuntimeError):  # As HDF5 fails to write.
             raise OSError(
                 f"{start}: {text:.300}.\nCheck that the disk and your quota have room."
             ) from error
+        if verb == "save":
+            raise ValueError(f"{start}: {text:.300}.") from error
         raise ValueError(
             f"{start}: it is truncated, damaged or of another format ({text:.300}).\n"
             "Copy or write the file again."

@@ -3,6 +3,7 @@ import pytest
 import scipy.special
 from support import draw
 from support.differential import assert_matches, check
+from support.versions import calls_deprecated
 
 import mpishard as ms
 
@@ -40,6 +41,7 @@ CASES = [
 
 
 @pytest.mark.spmd(algorithms=[""], real=False)
+@calls_deprecated("numpy.fix")
 def test_against_numpy(ranks):
     rng = np.random.default_rng(ranks)
     for case in CASES * draw.ROUNDS:

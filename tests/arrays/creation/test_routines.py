@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received, scattered
+from support.versions import mixes_times_and_integers
 
 import mpishard as ms
 from mpishard import Sharding
@@ -54,6 +55,7 @@ def test_arange_rounds_as_numpy_does():
 
 
 @pytest.mark.spmd(3, algorithms=[""])
+@mixes_times_and_integers
 def test_odd_ranges():
     rng = np.random.default_rng(0)
     day, hour = np.datetime64("2020-02-27"), np.timedelta64(7, "h")

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received, scattered
+from support.versions import calls_deprecated
 
 import mpishard as ms
 from mpishard import fft
@@ -29,6 +30,7 @@ def moves(action):
 
 
 @simulated
+@calls_deprecated("N-D transforms with no axes")
 def test_drawn_transforms_are_numpys(ranks):
     rng = np.random.default_rng(ranks)
     for _ in range(15 * draw.ROUNDS):

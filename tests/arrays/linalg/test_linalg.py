@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received, scattered
+from support.versions import has_numpy
 
 import mpishard as ms
 from mpishard import linalg as la
@@ -129,7 +130,8 @@ def test_q_is_orthogonal_however_ill_conditioned_the_matrix(ranks):
 def test_a_tall_matrix_stays_where_it_is(ranks):
     t = ms.shard(np.broadcast_to(np.eye(16), (1 << 13, 16, 16)).reshape(-1, 16))
     found = []
-    assert peak(lambda: found.append(received(lambda: found.append(la.qr(t))))) < 3.2 * 4 * MIB
+    blocks = 3.2 + 2 * has_numpy("2.5.0")  # Since then, tracemalloc sees LAPACK's two copies too.
+    assert peak(lambda: found.append(received(lambda: found.append(la.qr(t))))) < blocks * 4 * MIB
     (q, _), moved = found
     assert q.sharding == t.sharding
     assert moved <= 4 * 16 * 16 * 8

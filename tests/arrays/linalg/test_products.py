@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received
+from support.versions import calls_deprecated
 
 import mpishard as ms
 from mpishard.ops.linalg import panels
@@ -114,6 +115,7 @@ def check_some_einsum(rng, **options):
 
 
 @simulated
+@calls_deprecated("numpy.dot received")
 def test_products_are_numpys(ranks):
     rng = np.random.default_rng(ranks)
     share = PRODUCTS[[1, 2, 3, 4, 6].index(ranks) :: 5]

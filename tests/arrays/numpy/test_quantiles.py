@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import check, peak, received
+from support.versions import has_numpy, mixes_times_and_integers
 
 import mpishard as ms
 
@@ -21,7 +22,7 @@ METHODS = [
     "nearest",
 ]
 # Before 2.4, NumPy rounds a Python number q to the precision of the array.
-NARROW = ["f4"] * (np.lib.NumpyVersion(np.__version__) >= "2.4.0")
+NARROW = ["f4"] * has_numpy("2.4.0")
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -32,6 +33,7 @@ def some_axes(rng, a):
 
 
 @pytest.mark.spmd(algorithms=[""], real=False)
+@mixes_times_and_integers  # NumPy's own nanmedian does.
 def test_quantiles_equal_numpys_to_the_last_bit(ranks):
     rng = np.random.default_rng(ranks)
     for turn in range(5 * draw.ROUNDS):

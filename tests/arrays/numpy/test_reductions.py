@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received
+from support.versions import needs_numpy
 
 import mpishard as ms
 from mpishard.ops.loops.folding import fold
@@ -207,3 +208,16 @@ def test_only_totals_move_and_surviving_splits_stay():
     for found in (tiles.sum(0), tiles.argmax(0), np.fmax.reduce(tiles), tiles.std(0)):
         assert found.sharding == ms.Sharding(mesh, "y")
     assert tiles.cumsum(0).sharding == tiles.sharding
+
+
+@needs_numpy("2.6.0")
+@pytest.mark.spmd(3, algorithms=[""], real=False)
+def test_minmax(ranks):
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=(7, 4))
+    check(rng, np.minmax, a)
+    check(rng, np.minmax, a[:0])
+    check(rng, lambda x: np.minmax(x, 0, keepdims=True, initial=0.5), a)
+    check(rng, lambda x: np.minmax(x, 1, initial=(9, -9), where=x > 0), a)
+    check(rng, lambda x, low, high: np.minmax(x, 0, (low, high)), a, a[0], a[1])
+    check(rng, lambda x, low: np.minmax(x, 0, low), a, a[0])

@@ -1,7 +1,10 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received, scattered
+from support.versions import needs_numpy
 
 import mpishard as ms
 from mpishard.ops.order import splitters
@@ -29,6 +32,34 @@ def test_sorts_equal_numpys(ranks):
         check(rng, lambda x: x.argsort(axis, kind="stable"), a)
     check(rng, lambda x: x.sort(axis), a)
     check(rng, np.sort_complex, draw.keys(rng, (9,), draw.pick(rng, ["i1", "f4", "c8"])))
+
+
+@needs_numpy("2.5.0")
+@pytest.mark.spmd(3, algorithms=[""], real=False)
+@pytest.mark.parametrize("dtype", [*draw.DTYPES, ">U2", ">M8[D]"], ids=str)
+def test_descending_sorts_equal_numpys(ranks, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(2 * draw.ROUNDS):
+        a = draw.keys(rng, draw.lanes(rng), dtype)
+        axis = some_axis(rng, a)
+        check(rng, lambda x: np.sort(x, axis, descending=True), a)
+        check(rng, lambda x: x.argsort(axis, stable=True, descending=True), a)
+    check(rng, lambda x: x.sort(0, descending=True), a)
+    check(rng, lambda x: np.sort(x, kind="stable", descending=False), a)
+
+
+@needs_numpy("2.6.0")
+@pytest.mark.spmd(1, 3, algorithms=[""], real=False)
+def test_descending_partitions_and_top_k(ranks):
+    rng = np.random.default_rng(ranks)
+    a = rng.permutation(69).reshape(23, 3) - 9.0
+    a[4, 1] = np.nan
+    check(rng, lambda x: np.partition(x, 5, 0, descending=True)[5], a)
+    check(rng, lambda x: np.argpartition(x, [0, 22], 0, descending=True)[::22], a)
+    check(rng, lambda x: x.partition(range(23), 0, descending=True), a)
+    for k, axis, mode in product([-1, 0, 2, 23], [0, -1, None], ["largest", "smallest"]):
+        check(rng, lambda x: np.top_k(x, k, axis=axis, mode=mode), a)
+    check(rng, lambda x: np.top_k(x, 1, mode="middle"), a)
 
 
 @pytest.mark.spmd(3, algorithms=[""])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check
+from support.versions import mixes_times_and_integers
 
 import mpishard as ms
 
@@ -24,6 +25,7 @@ def operands(rng, count):
 
 
 @pytest.mark.spmd(algorithms=[""], real=False)
+@mixes_times_and_integers
 def test_every_ufunc(ranks):
     rng = np.random.default_rng(ranks)
     for ufunc in UFUNCS[ranks % 2 :: 2] * draw.ROUNDS:
@@ -31,6 +33,7 @@ def test_every_ufunc(ranks):
 
 
 @pytest.mark.spmd
+@mixes_times_and_integers
 def test_out_where_and_dtype(ranks):
     rng = np.random.default_rng(ranks)
     for _ in range(6 * draw.ROUNDS):
@@ -43,6 +46,7 @@ def test_out_where_and_dtype(ranks):
 
 
 @pytest.mark.spmd(algorithms=[""])
+@mixes_times_and_integers
 def test_operators_with_numbers_and_plain_arrays(ranks):
     rng = np.random.default_rng(ranks)
     names = (
