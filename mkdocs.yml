@@ -65,6 +65,7 @@ nav:
       - ms.lax: reference/lax.md
       - ms.linalg: reference/linalg.md
       - ms.random: reference/random.md
+      - ms.sparse: reference/sparse.md
       - The command: reference/command.md
   - Project:
       - Benchmarks: benchmarks.md

@@ -175,6 +175,9 @@ class Array(Wrapper):
         _converted, (bool, int, float, complex, operator.index, len, str)
     )
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(np.asarray(self).item(), digits)
+
     def __iter__(self) -> Iterator[Array]:
         return (self[row] for row in range(len(self)))
 

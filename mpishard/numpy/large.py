@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from itertools import product
 from math import prod
 from typing import Any
@@ -27,12 +28,13 @@ from mpishard.numpy.calls import (
 )
 from mpishard.numpy.growing import broadcast_shape, growing, grown, result_shape
 from mpishard.numpy.layouts import align, as_old_as
-from mpishard.numpy.lending import instruction, is_scipys, lent
+from mpishard.numpy.lending import instruction, is_scipys, lent, shares_memory
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import Storage, scattered
 from mpishard.numpy.views import Form, View
 
 _UNRESERVED = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_COMPAT = "array_api_compat"
 _NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _ELEMENTWISE = {np.where, np.clip, np.copyto, np.isclose, np.putmask}
 _INQUIRIES = {
@@ -185,20 +187,7 @@ class Array(View):
                 *[x._stand_in() if type(x) is Array else x for x in arguments], **keywords
             )
         if function in (np.shares_memory, np.may_share_memory):
-            storages = {x.form.storage.first if type(x) is Array else None for x in arguments[:2]}
-            if None in storages:  # A plain array can have its memory only while it is pinned.
-                return function(
-                    *[
-                        x.resolved()
-                        if type(x) is Array and isinstance(x.resolved(), np.ndarray)
-                        else np.empty(0)
-                        if type(x) is Array
-                        else x
-                        for x in arguments
-                    ],
-                    **keywords,
-                )
-            return len(storages) == 1 and pinned(function, arguments, keywords)
+            return shares_memory(function, arguments, keywords)
         found = call(function, arguments, keywords, elementwise=function in _ELEMENTWISE)
         if is_scipys(caller := sys._getframe(1)):
             return replaced(found, lambda x: lent(x, caller) if type(x) is Array else x)
@@ -223,7 +212,9 @@ class Array(View):
         }
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return np  # By this, SciPy knows to convert it.
+        """By this, SciPy knows to convert it. It must be the one that the caller has for NumPy."""
+        library, found, _ = str(sys._getframe(1).f_globals.get("__package__")).partition(_COMPAT)
+        return import_module(f"{library}{found}.numpy") if found else np
 
     def __dlpack__(self, **keywords: Any) -> Any:
         return pinned(_method_named("__dlpack__"), (self,), keywords)

@@ -12,6 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.elementwise import assign
+from mpishard.numpy.calls import Function, pinned
 from mpishard.numpy.origins import is_installed
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import in_own_order
@@ -44,6 +45,23 @@ def lent(x: View, caller: FrameType, dtype: Any = None, copy: bool | None = None
     found = np.asarray(plain, dtype)
     found.flags.writeable = bool(copy) or found is not plain
     return found
+
+
+def shares_memory(function: Function, arguments: Any, keywords: Any) -> Any:
+    """`np.shares_memory` or `np.may_share_memory`, of which an argument is a large array."""
+    views = [x for x in arguments[:2] if isinstance(x, View)]
+    if len(views) == 2:
+        is_one = views[0].form.storage.first is views[1].form.storage.first
+        return is_one and pinned(function, arguments, keywords)
+    (view,) = views
+    other = arguments[1] if arguments[0] is view else arguments[0]
+    if isinstance(memory := view.resolved(), np.ndarray):  # It is pinned.
+        return function(memory, other, *arguments[2:], **keywords)
+    # A lent copy stands for the array. scikit-learn asks this to learn whether it may write one.
+    is_lent = (
+        isinstance(other, np.ndarray) and other.size == view.size and not other.flags.writeable
+    )
+    return is_lent and function is np.may_share_memory
 
 
 def is_scipys(frame: FrameType) -> bool:

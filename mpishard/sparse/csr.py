@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from mpishard.sparse.triplets import (
 
 
 class csr_array:
-    """A sparse matrix of which each rank holds a block of rows. It never changes.
+    """A sparse matrix of which each rank holds a block of rows. It is a copy, and never changes.
 
     It is made from a SciPy or a dense matrix, from `(values, (rows, columns))`, whose duplicates add
     up, or from a shape alone. The arrays may be sharded in any way; plain ones are equal on all ranks.
@@ -51,6 +52,7 @@ class csr_array:
         matrix_or_triplets: Any,
         shape: tuple[int, int] | None = None,
         dtype: DTypeLike | None = None,
+        copy: bool = False,
         *,
         sharding: Sharding | None = None,
     ) -> None:
@@ -134,6 +136,18 @@ class csr_array:
         """The complex conjugate."""
         return self._with(self._data.conj()) if self.dtype.kind == "c" else self
 
+    conjugate = conj
+
+    @property
+    def real(self) -> csr_array:
+        """The real parts."""
+        return self._with(self._data.real.copy())
+
+    @property
+    def imag(self) -> csr_array:
+        """The imaginary parts."""
+        return self._with(self._data.imag.copy())
+
     def astype(self, dtype: DTypeLike) -> csr_array:
         """With entries of another type."""
         return self._with(self._data.astype(dtype))
@@ -146,8 +160,13 @@ class csr_array:
         """The matrix itself, since this is the only format."""
         return self
 
-    def toarray(self) -> ShardedArray:
+    def toarray(self) -> Any:
         """A dense sharded array, whose rows are split alike."""
+        return returned(self._dense())
+
+    todense = toarray
+
+    def _dense(self) -> ShardedArray:
         rows, columns, values = self._triplets()
         found = zeros(self.shape, self.dtype, sharding=self.sharding)
         found[rows, columns] = values
@@ -160,7 +179,7 @@ class csr_array:
         rows, columns, values = (each.gather(root) for each in self._triplets())
         return None if values is None else sparse.csr_array((values, (rows, columns)), self.shape)
 
-    def diagonal(self, k: int = 0) -> ShardedArray:
+    def diagonal(self, k: int = 0) -> Any:
         """The elements `A[i, i + k]`, as a dense sharded vector."""
         rows, columns, values = self._triplets()
         by_row, chosen = (
@@ -168,8 +187,11 @@ class csr_array:
             columns - rows == k,
         )
         by_row[rows[chosen]] = values[chosen]
-        found: ShardedArray = by_row[max(-k, 0) : max(self.shape[1] - k, 0)]
-        return found
+        return returned(by_row[max(-k, 0) : max(self.shape[1] - k, 0)])
+
+    def trace(self, offset: int = 0) -> Any:
+        """The sum of a diagonal."""
+        return self.diagonal(offset).sum()
 
     def sum(self, axis: int | None = None) -> Any:
         """The sum of all entries; or a sharded vector of each column's, or with `axis=1` each row's."""
@@ -177,7 +199,15 @@ class csr_array:
             return self._data.sum()
         matrix = self if normalize_axis_index(axis, 2) else self.T
         dtype = np.zeros(0, self.dtype).sum().dtype
-        return matrix @ ones(matrix.shape[1], dtype, sharding=matrix._cuts.T.sharding)
+        return returned(matrix @ ones(matrix.shape[1], dtype, sharding=matrix._cuts.T.sharding))
+
+    def mean(self, axis: int | None = None) -> Any:
+        """As `sum`, over the number of elements, zeros included."""
+        return self.sum(axis) / (prod(self.shape) if axis is None else self.shape[axis])
+
+    def multiply(self, other: Any) -> Any:
+        """The same as `A * other`."""
+        return self * other
 
     def dot(self, other: Any) -> Any:
         """The same as `A @ other`."""
@@ -226,7 +256,7 @@ class csr_array:
                 )
             return self
         if not is_sparse(other):
-            return returned(self.toarray() + dense(other, "a term of a sum"), other)
+            return returned(self._dense() + dense(other, "a term of a sum"), other)
         if other.shape != self.shape:
             raise ValueError(
                 f"sparse matrices of the shapes {self.shape} and {other.shape} cannot be added.\n"

@@ -1,5 +1,6 @@
 """The dense arrays that go into sparse functions, and come out of them."""
 
+from collections.abc import Callable
 from typing import Any
 
 from mpishard.arrays.core.array import ShardedArray
@@ -20,7 +21,13 @@ def dense(x: Any, what: str) -> Any:
     return complete(found if type(found) is ShardedArray else found._as_sharded())
 
 
-def returned(result: Any, given: Any) -> Any:
-    """An unchanged script that has given one of its own arrays gets one back."""
-    convert = getattr(given, "_of_own_kind", None)
+class Script:
+    """An unchanged script sets `array`, which makes one of its own arrays of a sharded one."""
+
+    array: Callable[[Any], Any] | None = None
+
+
+def returned(result: Any, given: Any = None) -> Any:
+    """A script gets one of its own arrays back, unless it has given a bare sharded one."""
+    convert = getattr(given, "_of_own_kind", None if type(given) is ShardedArray else Script.array)
     return convert(result) if convert else result

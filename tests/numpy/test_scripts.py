@@ -167,6 +167,27 @@ def test_other_libraries_and_files(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.one_mpi
+@pytest.mark.parametrize("standard", ["0", "1"])
+def test_libraries_that_mix_large_and_small_arrays(tmp_path, standard):
+    script = written(
+        tmp_path / "job.py",
+        f"""
+        import os
+        os.environ.update({{"SCIPY_ARRAY_API": "1"}} if {standard} else {{}})
+        import numpy as np, sklearn.cluster, sklearn.linear_model
+        from scipy import signal, special
+        sklearn.set_config(array_api_dispatch=bool({standard}))
+        X, small = np.random.default_rng(0).random((600, 2)), np.ones((2, 2))
+        print(signal.fftconvolve(X, small).sum().round(6), special.xlogy(small[0], X).sum().round(6))
+        print(round(sklearn.cluster.KMeans(2, n_init=1, random_state=0).fit(X).inertia_, 6), X[0])
+        print(sklearn.linear_model.Ridge().fit(X, X @ [1, 2]).predict(small).round(6))
+        """,
+    )
+    assert jobs.output(unchanged(2, script, least=500)) == jobs.output(with_python(script))
+
+
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_script_and_idle_ranks_sleep(tmp_path):
     script = written(
         tmp_path / "job.py",

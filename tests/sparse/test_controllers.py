@@ -33,13 +33,26 @@ SOLVERS = """
     shifted = linalg.LinearOperator(B.shape, lambda v: B @ v + x * v)
     check(linalg.bicgstab(B, x, rtol=1e-7)[0], np.linalg.solve(dense, x))
     check(linalg.gmres(shifted, x, rtol=1e-7)[0], np.linalg.solve(dense + np.diag(x), x))
+    check(B.diagonal(), dense.diagonal())
+    check(B.sum(0), dense.sum(0))
+    check(B.toarray(), dense)
+    check(linalg.cg(B.T @ B, [1.0] * 120, rtol=1e-9)[0], np.linalg.solve(dense.T @ dense, x**0))
+    assert type(linalg.eigsh(B + B.T, 1, tol=0.1)[1]) is type(x)
+
+    def doubled(v):
+        found = np.zeros(3)
+        found[:] = 2 * v
+        return found
+
+    small, _ = linalg.cg(linalg.LinearOperator((3, 3), doubled), np.ones(3))
+    assert small.tolist() == [0.5] * 3 and not isinstance(small, ms.ShardedArray)
 """
 
 
 @pytest.mark.one_mpi
 @pytest.mark.parametrize(
     ("text", "count"),
-    [(PRODUCTS, 2), pytest.param(PRODUCTS + SOLVERS, 4, marks=pytest.mark.slow)],
+    [(PRODUCTS, 2), pytest.param(PRODUCTS + SOLVERS, 8, marks=pytest.mark.slow)],
     ids=["products", "solvers"],
 )
 def test_an_unchanged_script(text, count, tmp_path):

@@ -169,3 +169,15 @@ def test_bad_input_raises_on_every_rank():
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+@once
+def test_scipys_other_members():
+    a = random_matrix((5, 4), complex).tocsr()
+    A = csr_array(a, copy=True)
+    for member in (lambda m: m.real, lambda m: m.imag, lambda m: m.conjugate().multiply(2)):
+        assert_same(member(A).todense(), member(a).todense())
+    np.testing.assert_allclose([A.trace(1), A.mean()], [a.trace(1), a.mean()])
+    np.testing.assert_allclose(A.mean(0).gather(), a.mean(0))
+    with pytest.raises(ms.ShardingError, match=r"ms\.sparse\.csr_array"):
+        ms.ones(5) @ a

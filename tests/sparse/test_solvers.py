@@ -219,3 +219,25 @@ def test_bad_input_raises_on_every_rank():
     ]:
         with pytest.raises(error, match=text):
             call()
+
+
+@once
+@pytest.mark.parametrize(("dtype", "scale"), [("f4", 1e-25), ("f4", 1e22), ("f8", 1e-170)])
+def test_eigenvalues_whose_squares_leave_the_range(dtype, scale):
+    a = laplacian(sp, 3, 2)
+    found = eigsh((a * scale).astype(dtype), 2, return_eigenvectors=False)
+    np.testing.assert_allclose(found / scale, np.linalg.eigvalsh(a.toarray())[-2:], rtol=1e-5)
+
+
+@once
+@pytest.mark.slow
+def test_a_shift_next_to_a_singular_matrix():
+    a = sp.csgraph.laplacian(sp.diags_array([1.0, 1.0], offsets=[-1, 1], shape=(40, 40)))
+    wanted = np.linalg.eigvalsh(a.toarray())[:3]
+    np.testing.assert_allclose(eigsh(a, 3, sigma=-1e-9)[0], wanted, atol=1e-7)
+
+
+@once
+def test_the_type_of_an_operator_with_large_factors():
+    assert LinearOperator((4, 4), lambda v: 1000 * v).dtype == int
+    assert linalg.aslinearoperator(np.eye(4, dtype="f4")).dtype == "f4"

@@ -19,9 +19,10 @@ LARGEST_WHOLE = 16 << 20
 
 def is_large(a: ShardedArray) -> bool:
     """Whether `a`, or each matrix of this stack, is split and worth leaving so."""
-    if a.ndim < 2 or not a.size or not is_split(a, range(a.ndim - 2, a.ndim)):
+    if a.ndim < 2 or not a.size or prod(a.shape[-2:]) * a.itemsize <= LARGEST_WHOLE:
         return False
-    return prod(a.shape[-2:]) * a.itemsize > LARGEST_WHOLE
+    leaves_ranks_idle = prod(a.shape[:-2]) < a.mesh.size
+    return is_split(a, range(0 if leaves_ranks_idle else a.ndim - 2, a.ndim))
 
 
 def factorised(routine: str, a: ShardedArray, **options: Any) -> Any:

@@ -162,6 +162,11 @@ def as_array(value: Any) -> Array:
             "a masked array cannot be sharded: its mask would be lost.\n"
             "Pass a.filled(np.nan), or shard a.data and np.ma.getmaskarray(a) separately."
         )
+    if hasattr(value, "tocsr"):
+        raise ShardingError(
+            f"a dense array was wanted, but this is a sparse {type(value).__name__}.\n"
+            "Convert it with ms.sparse.csr_array(A), whose operators take sharded arrays."
+        )
     array: Array
     if hasattr(value, "__cuda_array_interface__"):
         array = load_cupy().asarray(value)

@@ -9,9 +9,11 @@ from collections.abc import Collection, Sequence
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from mpishard.numpy.calls import fresh
 from mpishard.numpy.origins import is_installed
 from mpishard.numpy.script.importing import Finder
 from mpishard.numpy.script.rewriting import compiled
+from mpishard.sparse.dense import Script
 
 _INTERRUPTED = 130
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -31,6 +33,7 @@ def run_script(script: str, arguments: Sequence[str], packages: Collection[str])
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
     sys.meta_path.insert(0, Finder(packages))
+    Script.array = fresh
     try:
         with open(path, "rb") as file:
             source = file.read()

@@ -60,7 +60,15 @@ class Basis:
 
     def _measured(self, w: Any) -> tuple[Any, float]:
         weighted = w if self._metric is None else self._metric.matvec(w)
-        return weighted, sqrt(abs(np.vdot(w, weighted)))
+        with np.errstate(all="ignore"):
+            square, limits = abs(np.vdot(w, weighted)), np.finfo(self.vectors.dtype)
+        if limits.tiny / limits.eps < square < np.inf:
+            return weighted, sqrt(square)
+        # The squares have left the type's range, as they do for a matrix in units such as joules.
+        left, right = (float(abs(x).max()) for x in (w, weighted))
+        if not (limits.tiny <= left < np.inf and limits.tiny <= right < np.inf):
+            return weighted, sqrt(square)
+        return weighted, sqrt(abs(np.vdot(w / left, weighted / right))) * sqrt(left) * sqrt(right)
 
 
 def _conjugate(x: Any) -> Any:

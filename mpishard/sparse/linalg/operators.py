@@ -53,7 +53,10 @@ class LinearOperator:
     def dtype(self) -> np.dtype[Any]:
         """The type of its elements. If none was given, all ranks try a product to find it."""
         if self._dtype is None:
-            self._dtype = self.matvec(zeros(self.shape[1], np.int8)).dtype
+            try:  # The narrowest type leaves the choice to the operator.
+                self._dtype = self.matvec(zeros(self.shape[1], np.int8)).dtype
+            except OverflowError:
+                self._dtype = self.matvec(zeros(self.shape[1], int)).dtype
         return self._dtype
 
     @dtype.setter
@@ -62,19 +65,19 @@ class LinearOperator:
 
     def matvec(self, x: Any) -> Any:
         """`A @ x` for a vector, or for one column."""
-        return _applied(self._matvec, self.shape, x, "matvec")
+        return _applied(self, self._matvec, self.shape, x, "matvec")
 
     def rmatvec(self, x: Any) -> Any:
         """`A.H @ x` for a vector, or for one column."""
-        return _applied(self._rmatvec, self.shape[::-1], x, "rmatvec")
+        return _applied(self, self._rmatvec, self.shape[::-1], x, "rmatvec")
 
     def matmat(self, X: Any) -> Any:
         """`A @ X` for a dense matrix."""
-        return _applied(self._matmat, self.shape, X, "matmat")
+        return _applied(self, self._matmat, self.shape, X, "matmat")
 
     def rmatmat(self, X: Any) -> Any:
         """`A.H @ X` for a dense matrix."""
-        return _applied(self._rmatmat, self.shape[::-1], X, "rmatmat")
+        return _applied(self, self._rmatmat, self.shape[::-1], X, "rmatmat")
 
     def _matvec(self, x: Any) -> Any:
         if "_matmat" not in vars(self) and type(self)._matmat is LinearOperator._matmat:
@@ -174,11 +177,17 @@ class LinearOperator:
         return f"<{type(self).__name__} of shape {self.shape}>"
 
 
-def as_operator(A: Any, what: str, *near: Any) -> LinearOperator:
-    """From a sparse or a dense matrix, or from anything with `shape` and `matvec`.
+class Internal(LinearOperator):
+    """One whose functions are this package's, and so want bare sharded arrays in a script too."""
 
-    A SciPy matrix is split over the mesh of what is `near`.
-    """
+
+def aslinearoperator(A: Any) -> LinearOperator:
+    """An operator from a sparse or a dense matrix, or from anything with `shape` and `matvec`."""
+    return as_operator(A, "A")
+
+
+def as_operator(A: Any, what: str, *near: Any) -> LinearOperator:
+    """A SciPy matrix is split over the mesh of what is `near`."""
     if isinstance(A, LinearOperator):
         return A
     if hasattr(A, "matvec"):
@@ -196,7 +205,7 @@ def as_operator(A: Any, what: str, *near: Any) -> LinearOperator:
             f"{what} must be a matrix, but has the shape {A.shape}.\n"
             "For a diagonal one, pass ms.sparse.diags_array of its diagonal."
         )
-    found = LinearOperator(A.shape, lambda x: A @ x, lambda x: (x.conj() @ A).conj(), dtype=A.dtype)
+    found = Internal(A.shape, lambda x: A @ x, lambda x: (x.conj() @ A).conj(), dtype=A.dtype)
     found._sharding = A._cuts.T.sharding if isinstance(A, csr_array) else None
     return found
 
@@ -221,12 +230,14 @@ def _derived(
 ) -> LinearOperator:
     """`parts` are the operators and the numbers that it is made of."""
     dtype = np.result_type(*(getattr(each, "dtype", each) for each in parts))
-    found = LinearOperator(shape, matvec, rmatvec, dtype=dtype)
+    found = Internal(shape, matvec, rmatvec, dtype=dtype)
     found._sharding = parts[0]._sharding if shape[1] == parts[0].shape[1] else None
     return found
 
 
-def _applied(function: Product, shape: tuple[int, ...], given: Any, name: str) -> Any:
+def _applied(
+    A: LinearOperator, function: Product, shape: tuple[int, ...], given: Any, name: str
+) -> Any:
     x, takes_vector = dense(given, f"the argument of {name}"), name.endswith("vec")
     check_product(shape, x.shape)
     if x.shape[1:] not in ((), (1,)) if takes_vector else x.ndim != 2:
@@ -235,7 +246,9 @@ def _applied(function: Product, shape: tuple[int, ...], given: Any, name: str) -
             f"{x.shape}.\nWrite A @ x, which takes both."
         )
     x, wanted = x if isinstance(x, ShardedArray) else shard(x), (shape[0], *x.shape[1:])
-    y = dense(function(x[:, 0] if takes_vector and x.ndim > 1 else x), f"the result of {name}")
+    argument = x[:, 0] if takes_vector and x.ndim > 1 else x
+    y = function(argument if isinstance(A, Internal) else returned(argument))
+    y = dense(y, f"the result of {name}")
     if y.size != np.prod(wanted):
         raise ValueError(
             f"the {name} of an operator of shape {shape} must give the shape {wanted}, but gave "

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mpishard.sparse.linalg.operators import LinearOperator, square_operator
+from mpishard.arrays.random.generator import default_rng
+from mpishard.sparse.linalg.operators import Internal, LinearOperator, square_operator
 from mpishard.sparse.linalg.recurrences import cg
-from mpishard.sparse.linalg.systems import norm
+from mpishard.sparse.linalg.systems import norm, vector_sharding
 
 
 class Transform(NamedTuple):
@@ -39,7 +40,7 @@ def transform(
             "the modes 'normal', 'buckling' and 'cayley'."
         )
     sigma = float(sigma)
-    mass = M or LinearOperator(A.shape, lambda x: x, dtype=A.dtype)
+    mass = M or Internal(A.shape, lambda x: x, dtype=A.dtype)
     inverse = _inverse(A - sigma * mass, OPinv, "OPinv", tol)
     if mode == "buckling":
         return Transform(inverse @ A, A, lambda w: sigma * w / (w - 1))
@@ -53,14 +54,24 @@ def _inverse(A: LinearOperator, given: Any, name: str, tol: float) -> LinearOper
     if given is not None:
         return square_operator(given, name, A.shape[0], A._sharding)
 
+    magnitude = _magnitude(A)
+
     def solve(b: Any) -> Any:
         rtol = max(tol / 10, float(np.finfo(b.dtype).eps))
         x, _ = cg(A, b, rtol=rtol)
-        if not (error := norm(A.matvec(x) - b)) <= rtol**0.5 * (size := norm(b)):
+        # Near a singular matrix, x is so long that its own rounding leaves this much.
+        rounding = 100 * float(np.finfo(b.dtype).eps) * norm(x) * magnitude
+        if not (error := norm(A.matvec(x) - b)) <= rtol**0.5 * (size := norm(b)) + rounding:
             raise np.linalg.LinAlgError(
                 f"eigsh had no {name}, and conjugate gradients in its place left a residual of "
                 f"{error:.1e} from {size:.1e}.\nGive {name}, or a sigma below all eigenvalues."
             )
         return x
 
-    return LinearOperator(A.shape, solve, dtype=A.dtype)
+    return Internal(A.shape, solve, dtype=A.dtype)
+
+
+def _magnitude(A: LinearOperator) -> float:
+    """Roughly its norm, from a vector that has a part along every eigenvector."""
+    noise = default_rng(0).uniform(-1, 1, A.shape[1], sharding=vector_sharding(A, None))
+    return norm(A.matvec(noise)) / norm(noise)

@@ -218,3 +218,11 @@ def test_a_script_leaves_a_large_matrix_on_the_ranks(tmp_path):
         "print(x.argmax(), round(factor[0, 0] ** 2), [e.op for e in profile.events].count('exchange'))\n"
     )
     assert output(unchanged(2, script)).split() == ["7", "2", "2"]
+
+
+@on_two
+def test_a_stack_too_short_for_the_ranks_and_an_infinite_pivot():
+    stack = ms.shard(np.eye(4)[None], ms.Sharding(ms.make_mesh((-1,), ("x",)), "x"))
+    assert large.is_large(stack)
+    assert_matches(la.cholesky(4 * stack), 2 * np.eye(4)[None])
+    assert la.det(ms.shard(np.diag([1, 2, -np.inf]))) == -np.inf

@@ -122,7 +122,7 @@ def determinant_p(results: tuple[ArraySpec, ...], a: Block) -> tuple[Block, ...]
     pivots = matrix.diagonal()
 
     def multiplied() -> Array:
-        sign = (-1) ** swaps * np.prod(pivots / abs(pivots)) if pivots.all() else 0
+        sign = (-1) ** swaps * np.prod(np.sign(pivots)) if pivots.all() else 0
         logarithm = np.log(abs(pivots)).sum()
         return np.array([sign * np.exp(logarithm), sign, logarithm], pivots.dtype)
 
