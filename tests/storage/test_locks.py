@@ -70,6 +70,21 @@ def test_simulated_jobs_take_turns_through_any_link(tmp_path, monkeypatch, numbe
     assert sorted(tmp_path.iterdir()) == [path, link]
 
 
+@pytest.mark.parametrize(
+    ("options", "suffix"),
+    [("rw,localflock", ".lease"), ("local_lock=all", ".lease"), ("rw,local_lock=none", ".lock")],
+)
+def test_a_flock_that_other_hosts_do_not_see_is_not_used(tmp_path, monkeypatch, options, suffix):
+    (folder := tmp_path / "my runs").mkdir()
+    mounts = tmp_path / "mounts"
+    mounts.write_text(f"a / nfs nolock 0 0\nb {tmp_path}/my\\040runs lustre {options} 0 0\n")
+    monkeypatch.setattr(lock_file, "_MOUNTS", mounts)
+    lock = lock_file.LockFile(str(folder / "x"))
+    assert lock.attempt()
+    assert [path.suffix for path in folder.iterdir()] == [suffix]
+    assert lock.release()
+
+
 @pytest.mark.spmd(2, algorithms=[""])
 def test_errors_reach_all_ranks_and_leave_no_lock(folder):
     with pytest.raises(FileNotFoundError, match="there is no folder"):

@@ -6,6 +6,7 @@ import errno
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 from zlib import crc32
 
@@ -17,11 +18,13 @@ LEASE_SECONDS = 60
 _FORGOTTEN_LEASE_SECONDS = 600  # By two hosts' clocks, which may differ.
 _LONGEST_SAVE_SECONDS = 24 * 3600
 _NO_FLOCK = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP, 524)  # 524 is Cray's.
+_MOUNTS = Path("/proc/self/mounts")
+_LOCAL_FLOCK = {"localflock", "nolock", "local_lock=all", "local_lock=flock"}  # Lustre's and NFS's.
 _HOST = f"{crc32(os.fsencode(os.uname().nodename)):08x}".encode()
 
 
 class LockFile:
-    """`flock` on `stem`.lock; or where there is none, `stem`.lease, which its holder keeps touching.
+    """`flock` on `stem`.lock; or if hosts share none, `stem`.lease, which its holder keeps touching.
 
     filelock's own `FileLock` would leave its file behind, and falls back for only one errno.
     """
@@ -38,10 +41,10 @@ class LockFile:
     def attempt(self, wary: bool = False) -> bool:
         """Takes the lock if it is free.
 
-        Some file systems keep `flock` within each host. So one who is `wary` leaves another host's
-        lock alone, until that is too old to be a running save's.
+        A file system may keep `flock` within each host, and not say so. So one who is `wary` leaves
+        another host's lock alone, until that is too old to be a running save's.
         """
-        if self._lease is None:
+        if self._lease is None and not _flock_is_local(self.stem):
             try:
                 return self._flock(wary)
             except OSError as error:
@@ -129,3 +132,11 @@ class LockFile:
             time.monotonic() - self._watched[1] > 1.25 * LEASE_SECONDS  # After filelock's own try.
             or time.time() - status.st_mtime > _FORGOTTEN_LEASE_SECONDS
         )
+
+
+def _flock_is_local(path: str) -> bool:
+    """Whether the options of its file system say that other hosts do not see a `flock`."""
+    lines = os.fsdecode(_MOUNTS.read_bytes()).splitlines() if _MOUNTS.exists() else []
+    options = {fields[1].replace(r"\040", " "): fields[3] for fields in map(str.split, lines)}
+    found = next((options[at] for at in map(str, Path(path).parents) if at in options), "")
+    return not _LOCAL_FLOCK.isdisjoint(found.split(","))

@@ -44,6 +44,11 @@ class Instruction:
         return applied(self.primitive.effects, self.parameters)
 
     @property
+    def may_raise(self) -> bool:
+        inner = (each for graph in self.subgraphs.values() for each in graph.instructions)
+        return self.plan.may_raise or any(each.may_raise for each in inner)
+
+    @property
     def written(self) -> list[Value]:
         return [self.operands[n] for n in self.primitive.written(self.operands, self.parameters)]
 

@@ -1,4 +1,4 @@
-"""Drops the results that nobody uses, and the writes that nobody reads."""
+"""Drops the results that nobody uses, and the writes that nobody reads. Errors count as a use."""
 
 from mpishard.graph.ir.graph import Graph
 from mpishard.graph.passes.rewriting import Usage
@@ -13,6 +13,7 @@ def drop_dead_code(graph: Graph) -> Graph:
             each.has_effects
             or not needed.isdisjoint(each.results)
             or not read_later.isdisjoint(usage.writes(each))
+            or each.may_raise
         ):
             kept.append(each)
             needed.update(each.operands)

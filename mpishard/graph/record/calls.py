@@ -63,7 +63,7 @@ class Call:
         self.makers = [kind.unfilled(spec) for spec in self.results]
         self.identity = primitive.identity(specs, parameters)
         self.divides = parameters.get("function") is np.divide
-        self.is_new = not any(isinstance(each, ArraySpec) for each in specs)
+        self.is_new = plan.is_template or not any(isinstance(each, ArraySpec) for each in specs)
         self.communicates = kind is Block and place.size > 1 and plan.communicates
         self.is_urgent = any(
             not isinstance(x, ArraySpec) and bytes_of(x) > _LARGEST_COPY for x in specs

@@ -7,6 +7,7 @@ A call's fingerprint goes into the tags of its messages, so the data of differen
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from math import gcd
 from threading import get_ident
 from types import NoneType
 from typing import Any
@@ -24,12 +25,15 @@ from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core.block import Block
 
 _SAMPLE = 4096
-"""Of a larger plain array, about this many elements count."""
+"""Of a larger plain array, about this many elements count by themselves, and the rest in sums."""
+_COLUMNS = 4093  # A prime seldom meets a period of the data.
 _COMMON = frozenset(map(np.dtype, "?ilLfd"))
 _INTEGERS = frozenset({int, bool, np.int64, np.uint64})
 _TEXTS = frozenset({str, NoneType, *map(type, _COMMON)})
 _ROUNDING = {"d": (np.uint64, np.uint64(1 << 31), 32), "f": (np.uint32, np.uint32(1 << 9), 10)}
 _ROUNDING |= {"D": _ROUNDING["d"], "F": _ROUNDING["f"]}
+_SUMMED = {"d": ("u8", 36), "D": ("u8", 36), "f": ("u4", 18), "F": ("u4", 18)}
+"""The words in which floats are summed, and the bits of a sum that many roundings may reach."""
 
 
 def fingerprint(value: Any) -> int:
@@ -79,14 +83,32 @@ def _of_elements(array: Any) -> int:
     dtype = array.dtype
     if dtype.char == "d" and not array.ndim:
         return fingerprint(float(array))
-    if array.size > _SAMPLE:  # An odd stride seldom meets a period of the data.
-        array = array.flat[:: array.size // _SAMPLE | 1]
     if dtype.names:  # Without the gaps between the fields.
         return fingerprint([array[name] for name in dtype.names])
+    if dtype.hasobject:
+        return 0
     if dtype.char in "gG" or not dtype.isnative:
         with np.errstate(all="ignore"):
             array = array.astype({"g": "d", "G": "D"}.get(dtype.char) or dtype.newbyteorder("="))
-    return 0 if dtype.hasobject else _of_bytes(array.tobytes(), array.dtype.char)
+    if array.size <= _SAMPLE:
+        return _of_bytes(array.tobytes(), array.dtype.char)
+    sample = array.flat[:: array.size // _SAMPLE | 1]
+    return hash((_of_bytes(sample.tobytes(), array.dtype.char), _of_sums(array)))
+
+
+def _of_sums(array: Any) -> int:
+    """Notices a single stray element, in one pass at the speed of memory."""
+    stored = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+    word, ignored = _SUMMED.get(array.dtype.char) or (f"u{gcd(array.itemsize, 8)}", 0)
+    sums, done = np.zeros(_COLUMNS, word), 0
+    for chunk in np.nditer(stored, ["external_loop", "buffered"], order="C", buffersize=1 << 18):
+        bits = np.ascontiguousarray(chunk).view(word)
+        cut = bits.size // _COLUMNS * _COLUMNS
+        own = bits[:cut].reshape(-1, _COLUMNS).sum(0, word)
+        own[: bits.size - cut] += bits[cut:]
+        sums += np.roll(own, done)
+        done += bits.size
+    return crc32((sums + (1 << ignored >> 1)) >> ignored)
 
 
 @lru_cache(maxsize=64)
@@ -124,7 +146,7 @@ class Stamped:
             transport = place.communicator.transport
             self._envelope, self._steps = transport.envelope, transport.wait_log.open
         self.is_new = False
-        """Whether it makes an array from no other."""
+        """Whether it makes an array from no other, or from a template."""
         self.is_simple = False
         """Whether all there is to do is to mark the result."""
 

@@ -55,6 +55,8 @@ class Plan:
     """The `partition`; or a function that gives it, if the routine needs none."""
     in_panels: bool = False
     """Whether the partition is worked through bit by bit, for lack of room."""
+    is_template: bool = False
+    """Whether programs make several such results alike, to fill each through `.local`."""
     routine: Routine | None = None
     """What `prepare` gave, once the plan has been run."""
 

@@ -173,7 +173,7 @@ class Primitive:
         if place is None and not any(isinstance(each, ArraySpec) for each in plan.results):
             return Stamped(plan.routine, 0, None, (), False)
         identity, written = self.identity(specs, parameters), self.written(operands, parameters)
-        is_new = bool(place) and not given
+        is_new = bool(place) and (plan.is_template or not given)
         if is_new and self.own_operands and is_replicated(plan.result):
             identity, is_new = hash((identity, fingerprint(operands[0]))), False
         communicates = bool(self.effects or self.needs_values or plan.communicates)

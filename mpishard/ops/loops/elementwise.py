@@ -48,7 +48,9 @@ def _plan_new(*specs: Spec, function: Callable[..., Any], options: Options = ())
         return work.plan(tuple(map(work.divided.result, range(len(dtypes)))))
     sharding: Any = specs[work.lead].sharding  # type: ignore[union-attr]
     sharding = sharding._replace(partial=()) if sharding.partial else sharding
-    return work.plan(tuple([ArraySpec(shape, checked_dtype(each), sharding) for each in dtypes]))
+    plan = work.plan(tuple([ArraySpec(shape, checked_dtype(each), sharding) for each in dtypes]))
+    plan.is_template = function is cast and any(sharding._axes)  # As `x.copy()` is.
+    return plan
 
 
 def _plan_update(

@@ -22,6 +22,9 @@ FAULTS = {
     "a sum on one rank": "(rank == 0 and x.sum()), y.sum()",
     "a permutation": "x[own.permutation(100)].gather()",
     "weights": "ms.shard(own.random(100)).sum()",
+    "one element": "p = np.zeros(10**5); p[1 + rank] = 1; ms.shard(p).sum()",
+    "one of a view": "p = np.ones((99, 999), 'f4'); p[1, 1] += rank; (ms.zeros(99) + p.T).sum()",
+    "filled copies": "p = x.copy(), x.copy(); p[0].local[:] = 2; p[rank % 2].sum()",
     "the clock": "(x * (time.time() + rank * 1e-6)).sum()",
     "a fallback": "(x + x if rank else x * 2).sum()",
     "a shape": "ms.zeros(10 + rank).sum()",
@@ -51,6 +54,9 @@ if not rank:
     z = x + 1
 assert z.max() == ms.rank_count()
 assert ms.jit(lambda x, mine: (x * 2, mine.sum()))(z, own.random(3))[0].min() == 2
+plain = np.random.default_rng(0).random((300, 300))
+rounded = np.asfortranarray(np.nextafter(plain, 2)) if rank else plain
+assert ms.shard(rounded).max() < 1
 arrays = [ms.full(9, float(n), sharding=rows) for n in range(12)]
 """
 

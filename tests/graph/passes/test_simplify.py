@@ -177,3 +177,17 @@ def test_only_exact_reciprocals_replace_a_division(dtype):
     for found, wanted in zip(step(ms.shard(a)), (a / 4, a / 3)):
         np.testing.assert_array_equal(found.gather(), wanted, strict=True)
     assert str(step.lower(ms.shard(a))).count(" * ") == (dtype[0] == "f")
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+def test_an_unused_result_keeps_its_error():
+    @ms.jit
+    def check(a, index):
+        np.linalg.cholesky(a)
+        ms.fori_loop(0, 2, lambda _, row: row[index], a[0])
+
+    check(ms.eye(3), ms.arange(3))
+    with pytest.raises(np.linalg.LinAlgError):
+        check(-ms.eye(3), ms.arange(3))
+    with pytest.raises(IndexError):
+        check(ms.eye(3), ms.arange(3) + 1)
