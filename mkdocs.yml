@@ -27,31 +27,31 @@ plugins:
 
 nav:
   - Home: index.md
-  - Start:
+  - Speeding up a script:
+      - Making a script faster: faster.md
       - Unchanged scripts: scripts.md
-      - Running: running.md
-      - NumPy: numpy.md
-      - Coming from mpi4py: mpi4py.md
       - Notebooks: service.md
-  - Guide:
-      - Layouts: layouts.md
-      - Arrays and halos: arrays.md
-      - Compiling: jit.md
+      - Running: running.md
+      - Files: files.md
       - Sparse solvers: solvers.md
       - Dense matrices: dense.md
       - scikit-learn and SciPy: scikit-learn.md
-      - Files: files.md
-      - Checkpoints: checkpoints.md
+      - Clusters: clusters.md
+      - Containers: containers.md
+      - GPUs: gpus.md
+  - Taking control:
+      - Coming from mpi4py: mpi4py.md
+      - Layouts: layouts.md
+      - Arrays and halos: arrays.md
+      - NumPy on every rank: numpy.md
+      - Compiling: jit.md
       - Collectives: collectives.md
+      - Checkpoints: checkpoints.md
       - Plans: plans.md
       - Pictures and profiles: looking.md
       - Finding faults: faults.md
       - XLA's operations: xla.md
       - XLA and MLIR text: upstream.md
-  - Machines:
-      - Clusters: clusters.md
-      - GPUs: gpus.md
-      - Containers: containers.md
   - Reference:
       - NumPy's functions: functions.md
       - Their costs and limits: numpy-costs.md

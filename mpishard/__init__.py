@@ -8,7 +8,7 @@ from importlib import import_module as _import_module
 
 from mpishard.launch import abort as _abort
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if _typing.TYPE_CHECKING:
     from mpishard.api import *  # noqa: F403

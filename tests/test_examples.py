@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import xarray as xr
 from support import jobs
+from support.controller import unchanged
 
 TERRAIN = jobs.ROOT / "examples" / "terrain.py"
 PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL)
 MANUAL = {page.name: blocks for page in PAGES if (blocks := BLOCK.findall(page.read_text()))}
 IN_A_CLIENT = MANUAL.pop("service.md")
+UNCHANGED = MANUAL.pop("faster.md")
 BEFORE_SCIPY_IS_IMPORTED = MANUAL.pop("scikit-learn.md")
 
 
@@ -96,6 +98,14 @@ def printed_by_page(tmp_path_factory):
 def test_the_manual(page, printed_by_page):
     for _, wanted in MANUAL[page]:
         assert wanted in printed_by_page[page]
+
+
+@pytest.mark.slow
+@pytest.mark.one_mpi
+def test_the_first_page_for_scripts(tmp_path):
+    [(code, wanted)] = UNCHANGED
+    (tmp_path / "plate.py").write_text(code)
+    assert jobs.output(unchanged(2, "plate.py", least=1 << 18, cwd=tmp_path)) == wanted
 
 
 def test_the_page_on_the_service(tmp_path):
