@@ -6,6 +6,21 @@ BIN = $(VENV)/bin
 # The two MPIs both install an mpiexec, and CuPy's builds clash too, so none can share an environment.
 OPENMPI = $(VENV)-openmpi
 GPU = $(VENV)-cuda$(CUDA)
+# The lowest versions that pyproject.toml admits, and the newest, each for an interpreter of that age.
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= $(PYTHON)
+OLDEST = $(VENV)-oldest
+NEWEST = $(VENV)-newest
+UV = $(VENV)-uv/bin/uv
+INSTALL_WHEELS = $(UV) pip install --quiet --python $(@D) --only-binary :all: --no-binary mpishard \
+	--requirements pyproject.toml --extra mpich --extra test --editable .
+# What leans most on other packages, in one rank count. Set it to run more.
+ON_OTHER_VERSIONS ?= -k "not (1ranks or 2ranks or 4ranks or 6ranks or native)" -m "not slow" \
+	tests/arrays tests/array_api tests/numpy/test_arrays.py tests/numpy/test_random.py \
+	tests/ops/loops tests/ops/core/test_numpy_internals.py tests/sparse/test_matrices.py \
+	tests/sparse/test_solvers.py \
+	tests/storage/formats/test_zarr.py tests/cli/test_plan.py tests/cli/test_doctor.py
+WITH_H5PY = tests/storage/datasets/test_datasets.py tests/storage/formats/test_foreign.py
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile
 THROUGH_A_CONTROLLER = tests/arrays -m "spmd and not slow" -k "(2ranks or 3ranks) and not native"
@@ -14,7 +29,7 @@ SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.s
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-script test-slow test-openmpi test-oldest test-newest test-cluster test-gpu test-image bench bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-demo
@@ -36,6 +51,12 @@ test-slow: $(VENV)/.has-test
 
 test-openmpi: $(OPENMPI)/.ready
 	$(OPENMPI)/bin/python -m pytest $(WORKERS) -m "jobs and not one_mpi"
+
+test-oldest: $(OLDEST)/.ready
+	$(OLDEST)/bin/python -m pytest $(WORKERS) $(ON_OTHER_VERSIONS) $(WITH_H5PY)
+
+test-newest: $(NEWEST)/.ready
+	$(NEWEST)/bin/python -m pytest $(WORKERS) $(ON_OTHER_VERSIONS)
 
 # As root, with the Debian packages that .ci/run lists.
 test-cluster: $(VENV)/.has-test $(OPENMPI)/.ready
@@ -79,7 +100,7 @@ lint: $(VENV)/.has-lint
 	done
 
 clean:
-	rm -rf $(VENV) $(OPENMPI) $(VENV)-cuda* build
+	rm -rf $(VENV) $(OPENMPI) $(OLDEST) $(NEWEST) $(VENV)-uv $(VENV)-cuda* build
 
 $(BIN)/pip $(OPENMPI)/bin/pip $(GPU)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
@@ -90,6 +111,22 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 
 $(OPENMPI)/.ready: pyproject.toml | $(OPENMPI)/bin/pip
 	$(@D)/bin/python -m pip install --quiet --editable ".[openmpi,test]"
+	touch $@
+
+$(UV):
+	$(PYTHON) -m venv $(VENV)-uv
+	$(@D)/python -m pip install --quiet uv
+
+$(OLDEST)/.ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(OLDEST_PYTHON) $(@D)
+	$(INSTALL_WHEELS) --resolution lowest-direct
+	touch $@
+
+# Numba would hold NumPy back, and h5py has no wheel for the newest Python.
+$(NEWEST)/.ready: pyproject.toml | $(UV)
+	$(UV) venv --quiet --clear --python $(NEWEST_PYTHON) $(@D)
+	printf '%s\n' numba h5py >$(@D)/excluded
+	$(INSTALL_WHEELS) --excludes $(@D)/excluded
 	touch $@
 
 $(GPU)/.ready: pyproject.toml | $(GPU)/bin/pip

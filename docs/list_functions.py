@@ -23,6 +23,8 @@ MODULES = {
     "np.emath": np.emath,
     "np.lib.stride_tricks": np.lib.stride_tricks,
 }
+NEWEST = {"`np`": ["minmax", "top_k"]}
+"""In the table only with a NumPy that has them."""
 
 
 def public(owner):
@@ -73,7 +75,10 @@ def listing(names, start="", indent=""):
 
 
 def text():
-    sections = [*((title, names) for title, _, names in of_numpy()), *of_mpishard()]
+    sections = [
+        *((title, sorted({*names, *NEWEST.get(title, ())})) for title, _, names in of_numpy()),
+        *of_mpishard(),
+    ]
     refused = "".join(listing(names, f"- {part}: ", "  ") for part, names in lacking() if names)
     return "\n".join(
         [

@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 from support import jobs
 from support.controller import unchanged
+from support.versions import needs_numpy
 
 TERRAIN = jobs.ROOT / "examples" / "terrain.py"
 PAGES = [jobs.ROOT / "README.md", *sorted((jobs.ROOT / "docs").glob("*.md"))]
@@ -114,6 +115,7 @@ def test_the_page_on_the_service(tmp_path):
 
 
 @pytest.mark.one_mpi
+@needs_numpy("2.1.0")
 def test_the_page_on_scikit_learn(tmp_path):
     code, wanted = map("".join, zip(*BEFORE_SCIPY_IS_IMPORTED))
     assert jobs.output(jobs.mpiexec(2, jobs.script(tmp_path, code))) == wanted

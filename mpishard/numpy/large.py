@@ -33,6 +33,9 @@ from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import Storage, scattered
 from mpishard.numpy.views import Form, View
 
+_FULL_RO = 0x11C  # inspect.BufferFlags has it from Python 3.12 on.
+_TAKE_BUFFERS = {"memoryview", "bytes", "bytearray"}
+
 _UNRESERVED = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _COMPAT = "array_api_compat"
 _NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
@@ -223,6 +226,9 @@ class Array(View):
         return np.empty(0).__dlpack_device__()
 
     def __buffer__(self, flags: int) -> memoryview:
+        """NumPy tries this first, with the flags of `memoryview`, but is to call `__array__`."""
+        if flags == _FULL_RO and _TAKE_BUFFERS.isdisjoint(sys._getframe(1).f_code.co_names):
+            raise BufferError("this array is split over the ranks.\nPass memoryview(x) instead.")
         return memoryview(self.__array__())
 
     __getitem__, __setitem__ = indexing.getitem, indexing.setitem
@@ -293,6 +299,9 @@ class Array(View):
 
     @property
     def flags(self) -> Any:
+        # Before SciPy 1.17, it hands a writeable array to compiled code without converting it.
+        if sys._getframe(1).f_globals.get("__name__") == "scipy.interpolate._rgi":
+            return np.broadcast_to(0, self.shape).flags
         return _Flags(self)
 
     @property

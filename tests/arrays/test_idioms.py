@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 from support.differential import assert_matches, check, received
+from support.versions import has_numpy
 
 import mpishard as ms
 from mpishard.ops.sharding.partition import REPLICATION_LIMIT
@@ -52,10 +53,11 @@ def test_vectorize_maps_a_function_over_each_block():
 
 def test_calendars_and_letters():
     rng = np.random.default_rng(ms.rank_count())
+    upper = np.strings.upper if has_numpy("2.3.0") else np.copy  # Before, NumPy does not ask us.
     closed = np.busdaycalendar("1111110", ["2024-01-01"])
     for function in [
         lambda d: np.datetime_as_string(d, unit="M"),
-        lambda d: np.strings.upper(np.strings.add("day ", d.astype(str))),
+        lambda d: upper(np.strings.add("day ", d.astype(str))),
         lambda d: np.is_busday(d, holidays=["2024-01-01"]),
         lambda d: np.busday_count("2023-06-01", d, busdaycal=closed),
         lambda d: np.busday_offset(d, 2, roll="forward"),

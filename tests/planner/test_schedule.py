@@ -79,7 +79,7 @@ def test_version_1_opens(name):
     ("change", "message"),
     [
         (lambda text: text[:-9], "Expecting|Unterminated"),
-        (lambda text: "[" * 100_000, "recursion"),
+        (lambda text: "[" * 100_000, "recursion|Stack overflow"),
         (lambda text: "[]", "mpishard.schedule"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*upgrade"),
         (lambda text: text.replace('"version": 1, ', ""), "'version' is missing"),

@@ -12,7 +12,7 @@ measured[rng.random(measured.shape) < 0.02] = -999
 measured[:, 2:4, 3:5] = -999  # Land.
 tiles = ms.Sharding(ms.make_mesh((-1, -1), ("y", "x")), None, "y", "x")
 sst = ms.shard(measured, tiles)
-time = ms.shard(np.datetime64("2001-01") + np.arange(12 * YEARS))
+time = ms.shard(np.datetime64("2001-01") + np.arange(12 * YEARS).astype("m8[M]"))
 
 # Plain NumPy from here on.
 lat = np.linspace(-60, 60, NLAT)

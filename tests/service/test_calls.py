@@ -19,6 +19,7 @@ from support.differential import assert_matches, check
 from support.programs import PROGRAMS
 from support.programs import check as check_program
 from support.service import eventually, ranks_under, serving
+from support.versions import has_numpy
 
 import mpishard as ms
 from mpishard.executor.context import contexts
@@ -63,7 +64,8 @@ def test_values_of_many_kinds():
     records = np.array([(1, 2.5, b"a"), (3, 4.5, b"bc")], [("a", ">i2"), ("b", "f4"), ("c", "S2")])
     check(rng, lambda x: (x[["c", "a"]]["a"], x[1]), records)
     check(rng, lambda x: x[::-1] - x.min(), np.arange(4).astype("M8[D]"))
-    check(rng, lambda x: (np.strings.upper(x), x == "é"), np.array(["é", "", "b c"]))
+    upper = np.strings.upper if has_numpy("2.3.0") else np.copy  # Before, NumPy does not ask us.
+    check(rng, lambda x: (upper(x), x == "é"), np.array(["é", "", "b c"]))
     check(rng, lambda x: (x * 1j, x + np.inf, scipy.special.erf(x), x.T @ A), A)
     check(rng, lambda x: (x.sum(), x + A[:0]), A[:0])
     with pytest.raises(ValueError, match="read-only"):

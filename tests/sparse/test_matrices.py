@@ -47,7 +47,7 @@ def test_other_shapes_and_types_in_every_layout(shape, dtype, other):
 def test_duplicates_add_up_wherever_they_lie():
     rng = np.random.default_rng(0)
     values, rows, columns = rng.integers(0, [[9], [5], [7]], (3, 60))
-    wanted = sp.csr_array((values, (rows, columns)))
+    wanted = sp.coo_array((values, (rows, columns))).tocsr()  # SciPy 1.13.0 sums them only so.
     first, _, replicas, _ = layouts(60)
     A = csr_array((ms.shard(values, first), (ms.shard(rows, replicas), columns)))
     assert_same(A, wanted)

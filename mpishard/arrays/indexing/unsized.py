@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from mpishard.arrays.core.array import ShardedArray
-from mpishard.arrays.core.calling import arraylike
+from mpishard.arrays.core.calling import arraylike, python_scalar
 from mpishard.arrays.core.elementwise import assign, cast, elementwise
 from mpishard.arrays.reducing import complain
 from mpishard.executor.sites import user_site
@@ -104,7 +104,9 @@ class Unsized(ShardedArray):
             found = function(*map(self._spread, arguments), **options)
             return self._like(found)
         if function is np.count_nonzero and len(arguments) == 1:
-            return np.sum(self.astype(bool), **keywords)
+            count = np.sum(self.astype(bool), **keywords)
+            is_int = isinstance(np.count_nonzero(np.empty((0,) * self.ndim), **keywords), int)
+            return python_scalar(count) if is_int else count  # As before NumPy 2.3.
         if function in (*_TOTALS, *_EXTREMES) and len(arguments) in (1, 2) and arguments[0] is self:
             return self._reduced(function, *arguments[1:], **keywords)
         raise _unknown_length()

@@ -78,7 +78,7 @@ def _calls(kind: str, x: ShardedArray, s: Any, axes: Any) -> list[tuple[str, Any
     if kind in ("fft", "ifft"):
         return [(kind, axis, n) for axis, n in reversed(pairs)]
     if not pairs:
-        raise IndexError(f"{kind}n needs at least one axis to transform.")
+        getattr(np.fft, f"{kind}n")(np.zeros(2), axes=[])  # Raises, each version in its own way.
     *others, (last, length) = pairs
     if kind == "rfft":
         return [(kind, last, length), *(("fft", axis, n) for axis, n in reversed(others))]

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -122,10 +124,33 @@ def multi_dot(arrays: Sequence[Any], *, out: Any = None) -> Any:
     dtype = np.linalg.multi_dot(list(map(one_element, chain))).dtype
     for a, b in pairwise(chain):
         _check_aligned(a, b, [a.ndim - 1], [0])
+    if any(x.dtype != dtype and x.dtype.kind in "biu" for x in chain):
+        return _exactly_into(out, _pair_by_pair(chain))
     terms = [Term(x, (n, n + 1)[: x.ndim]) for n, x in enumerate(chain)]
     terms[0] = Term(chain[0], (0, 1)[-chain[0].ndim :])
     ends = [label for label, x in ((0, chain[0]), (len(chain), chain[-1])) if x.ndim == 2]
     return _exactly_into(out, contract(terms, ends, dtype))
+
+
+def _pair_by_pair(chain: Sequence[Any]) -> Any:
+    """In NumPy's order, which shows where a pair overflows its own narrow dtype."""
+    sizes = [prod(chain[0].shape[:-1]), *map(len, chain[1:]), prod(chain[-1].shape[1:])]
+
+    @cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The cost of these factors' product, and where its last multiplication cuts them."""
+        ends = sizes[start] * sizes[stop]
+        costs = (
+            (cheapest(start, cut)[0] + cheapest(cut, stop)[0] + ends * sizes[cut], cut)
+            for cut in range(start + 1, stop)
+        )
+        return min(costs, default=(0, 0))
+
+    def product(start: int, stop: int) -> Any:
+        cut = cheapest(start, stop)[1]
+        return dot(product(start, cut), product(cut, stop)) if cut else chain[start]
+
+    return product(0, len(chain))
 
 
 @implements(np.linalg.matrix_power)

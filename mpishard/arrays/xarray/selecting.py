@@ -1,6 +1,7 @@
 """Selection by sharded masks, positions and labels, on which `where(drop=True)` and `idxmax` rest."""
 
 from collections.abc import Hashable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -86,10 +87,17 @@ def label_of_extreme(original: Any, self: Any, dim: Any = None, **options: Any) 
     found = original(numbered, dim, **{**options, "fill_value": -1})
     positions = whole("idxmax or idxmin of labels that are not numbers", found)
     found = positions.copy(data=labels.values[positions.values, ...])
-    skipna = options.get("skipna")
-    if skipna or (skipna is None and self.dtype.kind in "cf"):
+    # The dtype and the attributes depend on xarray's version, so a sample of one element asks it.
+    sample = xr.DataArray(np.zeros(1, self.dtype), {along: labels[:1]}, attrs=self.attrs)
+    sample = original(sample, along, **options)
+    if (positions.values < 0).any():
         fill = [options["fill_value"]] if "fill_value" in options else []
-        found = found.where(positions.variable >= 0, *fill).assign_attrs(positions.attrs)
+        found = found.where(positions.variable >= 0, *fill)
+    elif sample.dtype == object:
+        found = found.astype(object)
+    if found.dtype != object:
+        found = found.copy(data=lifted(self.data, found.data)[1])
+    found.attrs = sample.attrs
     return found
 
 
@@ -106,7 +114,14 @@ def sortby(original: Any, self: xr.Dataset, variables: Any, ascending: bool = Tr
         own: list[Any] = [key for key in reversed(others) if key.dims == (dim,)]
         if has_plain_along(self, dim) or not all(map(is_sharded, own)):
             own = [whole("sortby", key) for key in own]
-        if not ascending:  # Missing keys come last in either direction.
+        if not ascending and _sorts_missing_keys_last():
             own += [key.notnull() for key in own]
         orders[dim] = np.lexsort(tuple(key.data for key in own))[:: 1 if ascending else -1]
     return aligned.isel(orders)
+
+
+@cache
+def _sorts_missing_keys_last() -> bool:
+    """In descending order. Older versions of xarray put them first."""
+    keys = xr.DataArray([np.nan, 0.0])
+    return bool(keys.sortby(keys, ascending=False)[0] == 0)

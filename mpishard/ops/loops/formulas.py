@@ -140,7 +140,11 @@ def complex_reciprocal(z: Complex) -> Complex:
     large, small = pick(is_wide, z.real, z.imag), pick(is_wide, z.imag, z.real)
     ratio = small / large
     norm = large + small * ratio
-    return Complex(pick(is_wide, 1, ratio) / norm, -pick(is_wide, ratio, 1) / norm)
+    real = pick(is_wide, 1, ratio) / norm
+    with np.errstate(all="ignore"):
+        if np.isinf(np.reciprocal(0j)):  # Older versions of NumPy give NaN.
+            real = pick((large == 0) & (small == 0), np.inf, real)
+    return Complex(real, -pick(is_wide, ratio, 1) / norm)
 
 
 def modulus(z: Complex) -> Term:

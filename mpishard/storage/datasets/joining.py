@@ -114,7 +114,7 @@ def joined(files: Sequence[Skeleton], name: Hashable, dim: Hashable | None) -> x
 
 
 def variable_in(file: Skeleton, name: Hashable, first: Skeleton) -> xr.Variable:
-    """With its dimensions in the order of the first file's."""
+    """A plain one has its dimensions in the order of the first file's."""
     dims, found = first.dataset.variables[name].dims, file.dataset.variables.get(name)
     if (
         found is None
@@ -122,7 +122,7 @@ def variable_in(file: Skeleton, name: Hashable, first: Skeleton) -> xr.Variable:
         or (name in file.sharded) != (name in first.sharded)
     ):
         raise refusal(first, file, f"do not both have a {name!r} of one kind, with the dims {dims}")
-    return found if found.dims == dims else found.transpose(*dims)
+    return found if found.dims == dims or name in file.sharded else found.transpose(*dims)
 
 
 def shared_encoding(variables: Sequence[xr.Variable]) -> dict[Any, Any]:

@@ -41,7 +41,7 @@ CASES = [
 
 
 @pytest.mark.spmd(algorithms=[""], real=False)
-@calls_deprecated("numpy.fix")
+@calls_deprecated("numpy.fix|The truth value of an empty array")
 def test_against_numpy(ranks):
     rng = np.random.default_rng(ranks)
     for case in CASES * draw.ROUNDS:
@@ -66,7 +66,7 @@ def test_what_is_unsupported_is_named():
     for call, name in [
         (lambda: np.savetxt("unwritten", x), "numpy.savetxt"),
         (x.tobytes, "numpy.ndarray.tobytes"),
-        (lambda: np.astype(x, int, device="cpu"), "device"),
+        (lambda: np.einsum_path("i", x, einsum_call=True), "einsum_call"),
     ]:
         with pytest.raises(TypeError, match=rf"(?s){name}.*shard_map.*gather\(\)"):
             call()

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from support import draw
 from support.differential import assert_matches, check, peak, received
-from support.versions import has_numpy
 
 import mpishard as ms
 from mpishard.ops.indexing import routing
@@ -114,10 +113,6 @@ def test_the_last_of_repeated_indices_wins(seed):
 
 @simulated
 def test_updates_through_indices_and_masks(ranks):
-    def source(x):
-        """NumPy 2.0.0 overwrites what it has yet to read."""
-        return x.copy() if isinstance(x, np.ndarray) and not has_numpy("2.0.1") else x
-
     def program(u, v, i):
         m = v > 50
         u[i] += 1
@@ -126,8 +121,8 @@ def test_updates_through_indices_and_masks(ranks):
         u[u > 90] = 0
         u[m[:, 0]] = v[0]
         u[:, m[0]] -= 3
-        u[i[:5]] = source(u[:5])
-        u[True] = source(u[::-1])
+        u[i[:5]] = u[:5]
+        u[True] = u[::-1]
         return u[np.ix_(i, m[1])], u[np.arange(5), i[:5]], u[False], u[[]], u[i[0, ...]]
 
     rng = np.random.default_rng(ranks)

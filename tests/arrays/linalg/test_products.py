@@ -180,3 +180,11 @@ def test_a_large_product_needs_two_blocks_beyond_its_result(ranks, layouts):
     assert peak(lambda: products.append(a @ b)) < 3.1 * 4 * MIB
     assert products[0].local.size == n * n // 4
     assert (products[0].local == n).all()
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.parametrize("shapes", [[(3, 4), (4, 5), (5,)], [(4,), (4, 5), (5, 6)]], ids=str)
+def test_a_chain_of_bools_and_numbers_is_multiplied_in_numpys_order(shapes):
+    for dtypes in ("d??", "??d"):
+        chain = map(np.ones, shapes, dtypes)
+        check(np.random.default_rng(0), lambda *each: np.linalg.multi_dot(each), *chain)

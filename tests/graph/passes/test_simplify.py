@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import draw
 from support.graphs import checked, names
+from support.versions import has_numpy
 
 import mpishard as ms
 
@@ -42,7 +43,8 @@ def test_element_functions_are_inlined(ranks):
 
 @simulated
 def test_element_functions_stay_where_inlining_would_show(ranks):
-    assert folded(lambda x: x.clip(-1, 300), A.astype("u1")) == "clip"
+    if has_numpy("2.1.0"):  # Before, it refuses such bounds.
+        assert folded(lambda x: x.clip(-1, 300), A.astype("u1")) == "clip"
     assert "_squared_distance" in folded(lambda x: x.var(0), A * (1 + 2j))
     assert "quiet_ratio" in folded(lambda x: np.nanmean(x, 0))
 

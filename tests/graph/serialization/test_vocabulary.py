@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 import xarray  # noqa: F401  # Our parts for it expect to be loaded by its import.
 from support.differential import assert_matches
+from support.versions import needs_numpy
 
 import mpishard as ms
 from mpishard import arrays, graph, ops, storage
@@ -76,7 +77,7 @@ def test_every_function_and_option_that_the_surface_spells_out_has_a_name():
 
 
 @pytest.mark.spmd(2, algorithms=[""], real=False)
-@pytest.mark.parametrize("arguments", [(), ("a",), (2,)])
+@pytest.mark.parametrize("arguments", [(), ("a",), pytest.param((2,), marks=needs_numpy("2.3.0"))])
 def test_each_function_of_strings_that_runs_can_be_saved(arguments):
     """Most are not in our table: they call a ufunc, which may have no public name."""
     words = np.array([" ab", "ba ", "cab"])

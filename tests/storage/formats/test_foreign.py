@@ -129,6 +129,7 @@ def test_a_virtual_dataset_needs_its_sources(folder):
         ms.load(folder / "a.h5")
 
 
+@pytest.mark.skipif(not netCDF4.__has_zstandard_support__, reason="this build cannot write it")
 def test_netcdf_with_the_compression_that_only_its_library_has(folder):
     def write():
         with netCDF4.Dataset(folder / "a.nc", "w") as file:

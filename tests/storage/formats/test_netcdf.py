@@ -33,7 +33,8 @@ def test_a_save_keeps_the_other_variables_and_the_format(folder, model):
     def contents():
         with netCDF4.Dataset(path) as file:
             kept = file.data_model, file["p"].filters(), file.dimensions["t"].isunlimited()
-        return kept, xr.load_datatree(path)
+        with xr.open_datatree(path) as tree:
+            return kept, tree.load()
 
     once(write, path := folder / "a.NC4", model)
     kept, wanted = once(contents)
