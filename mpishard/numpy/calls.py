@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
+from operator import getitem, setitem
 from typing import Any
 from zlib import crc32
 
@@ -51,8 +52,10 @@ def call(
     if not views and hasattr(function, "_implementation"):
         # NumPy has found one where we do not look, as in a deque, and would only ask us again.
         return new_result(function._implementation(*arguments, **keywords), arguments, keywords)
-    if max([size, *[view.size for view in views]]) < limit.elements:
+    if (largest := max([size, *[view.size for view in views]])) < limit.elements:
         return on_controller(function, arguments, keywords, may_distribute=True)
+    if elementwise or function not in (getitem, setitem):  # A lookup touches only a part.
+        limit.distributed += largest
     try:
         return distributed(function, arguments, keywords, views, elementwise)
     except NOT_DISTRIBUTED:
@@ -131,6 +134,7 @@ def on_controller(
     outs |= {id(arguments[0])} if getattr(function, "__name__", "") == "at" else set()
     copies, before = {}, dict[int, bytes | int | None]()
     for view in views:
+        view._small()
         if isinstance(array := view.form.resolved(), np.ndarray):
             copies[id(view)] = view.resolved()
             continue

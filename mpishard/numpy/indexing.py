@@ -33,6 +33,8 @@ _indices: dict[tuple[Any, int], set[Any]] = {}
 def getitem(x: View, key: Any) -> Any:
     if (walk := x.form.storage.walk) and (local := _element(walk, x, key)):
         return walk.window[local]
+    if (plain := x._small()) is not None:
+        return plain[key]
     if (view := _selected(x, key)) is None:
         found = call(operator.getitem, (x, key), {})
         if type(found) is Deferred:
@@ -49,6 +51,8 @@ def getitem(x: View, key: Any) -> Any:
 def setitem(x: View, key: Any, value: Any) -> None:
     if (walk := x.form.storage.walk) and walk.is_written and (local := _element(walk, x, key)):
         walk.window[local] = value
+    elif (plain := x._small()) is not None:
+        plain[key] = value._plain() if isinstance(value, View) else value
     elif (view := _target(x, key)) is None:
         call(operator.setitem, (x, key, value), {})
     elif isinstance(value, View) and value.form is view.form and value.selection == view.selection:
@@ -66,7 +70,7 @@ def iterate(x: View) -> Iterator[Any]:
     at = 0
     while at < len(x):  # A chunk at a time, until the loop writes the array.
         state = _state(x)
-        for element in x[at : at + (_CHUNK if state else 1)].fetch():
+        for element in x.select((range(len(x))[at : at + (_CHUNK if state else 1)],)).fetch():
             at += 1
             yield element
             if _state(x) != state:

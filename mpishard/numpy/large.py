@@ -16,6 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from mpishard.arrays.core.protocols import defers_to
+from mpishard.arrays.indexing.subscripts import basic_index
 from mpishard.numpy import indexing
 from mpishard.numpy.calls import (
     NOT_DISTRIBUTED,
@@ -67,7 +68,8 @@ def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
     if largest < limit.elements:
         if prod(shape := broadcast_shape(inputs) or ()) >= limit.elements:
             return grown(function, inputs, {}, shape, aligned=True)
-        return growing(function(*[x.fetch() if type(x) is Array else x for x in inputs]))
+        return growing(function(*[x._plain() if type(x) is Array else x for x in inputs]))
+    limit.distributed += largest
     if is_simple:
         arrays = [view.resolved() for view in views]
         if np.ndarray not in map(type, arrays) and not (len(views) > 1 and align(views, arrays)):
@@ -129,7 +131,11 @@ def _operators(name: str) -> tuple[Function, Function, Function]:
     def update(self: Array, other: Any) -> Any:
         assert in_place
         if self.size < limit.elements and getattr(other, "size", 0) < limit.elements:
-            self.store(in_place(self.fetch(), other.fetch() if type(other) is Array else other))
+            other = other._plain() if type(other) is Array else other
+            if (plain := self._small()) is None:
+                self.store(in_place(self.fetch(), other))
+            else:
+                in_place(plain, other)
             return self
         return call(in_place, (self, other), {}, elementwise=name != "matmul")
 
@@ -336,9 +342,8 @@ class Array(View):
 
     def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
         if write is not None:
-            self._become(
-                call(partial(_with_writeable, bool(write)), (self,), {}, int(limit.elements))
-            )
+            step = partial(_with_writeable, bool(write))
+            self._become_view(call(step, (self,), {}, int(limit.elements)), step)
 
     def __copy__(self, memo: object = None) -> Any:
         return self.copy("K")
@@ -415,7 +420,7 @@ class Array(View):
             for n in self.shape
         ]
         for corner in product(*ends):
-            plain[corner] = self[corner].fetch()
+            plain[corner] = self.select(basic_index(corner, self.shape)).fetch()
         return plain
 
 

@@ -15,14 +15,26 @@ from mpishard.storage.io.room import memory_limit
 
 DEFAULT_ELEMENTS = 1 << 18
 """Below it, recording a call takes longer than the ranks save. docs/benchmarks.md has the figures."""
+_HIGHEST = 1 << 23  # The controller has room for such arrays.
+_SLICE_COST = 10  # An element that travels loses what so many distributed ones gain.
+_PASSES = 8  # Fewer may only be the script's start or end.
 _WORTH_CHECKING = 64 << 20  # Bytes.
 
 
 class Limit:
-    __slots__ = ("elements",)
+    """Unless the user has set it, it rises above the arrays that the script keeps taking apart.
+
+    Each small slice of those travels to the controller, which costs more than the ranks save.
+    """
+
+    __slots__ = ("_highest", "_loss", "distributed", "elements")
 
     def __init__(self) -> None:
-        text = os.environ.get("MPISHARD_MIN_ELEMENTS", "").strip() or str(DEFAULT_ELEMENTS)
+        given = os.environ.get("MPISHARD_MIN_ELEMENTS", "").strip()
+        text, self._highest = given or str(DEFAULT_ELEMENTS), 0 if given else _HIGHEST
+        self._loss = 0.0
+        self.distributed = 0
+        """The elements that the ranks have computed since the last slice travelled."""
         try:
             self.elements = float(text)
             """An array with at least so many is large."""
@@ -33,6 +45,14 @@ class Limit:
                 f"MPISHARD_MIN_ELEMENTS={text!r} is not understood.\n"
                 "Set it to a number of elements, such as 100000, or leave it unset."
             )
+
+    def note_slice(self, size: int, whole: int) -> None:
+        """That many elements of an array of `whole` have travelled."""
+        if 1 < size < self.elements <= whole < self._highest:
+            self._loss = max(self._loss - self.distributed / _SLICE_COST, 0) + size
+            self.distributed = 0
+            if self._loss > _PASSES * whole:
+                self.elements, self._loss = min(2 * whole, self._highest), 0
 
 
 limit = Limit()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from itertools import count
+from math import prod
 from typing import Any, TypeAlias
 from weakref import WeakSet, ref
 
@@ -38,17 +39,22 @@ class Storage:
         "_in_use",
         "_loans",
         "_origin",
+        "_stays",
         "age",
         "array",
         "is_special",
         "moves",
+        "size",
         "version",
         "walk",
     )
 
     def __init__(self, array: ShardedArray) -> None:
         self.array: Any = array
+        self.size = prod(array._value.spec.shape)
+        """That of the array that NumPy would have."""
         self.version = self.moves = 0
+        self._stays = False
         self.age = next(_ages)
         self.is_special = False
         """Whether it has to be asked for its `current` array."""
@@ -63,7 +69,7 @@ class Storage:
     def linked_copy(self, copy: ShardedArray, recipe: Recipe) -> Storage:
         """For what is a view in NumPy, but had to move. Each gets the other's writes before its use."""
         found = Storage(_detached(copy))
-        found._origin = _Origin(self, recipe)
+        found._origin, found.size = _Origin(self, recipe), self.size
         self._copies = self._copies or WeakSet()
         self._copies.add(found)
         self.is_special = found.is_special = True
@@ -95,7 +101,7 @@ class Storage:
             source._in_use = self
         elif origin:
             self._origin, self.is_special = None, bool(self._copies)
-        elif self._loans is not None:
+        elif self._loans is not None and not self._stays:
             self._loans = [loan for loan in self._loans if loan() is not None]
             if self._loans:
                 return self._lent()
@@ -121,6 +127,12 @@ class Storage:
         first._replace(in_own_order(fetched(array, whole(array.shape)), array))
         first._loans, first._origin, first.is_special = [], None, True
         return first._lent()
+
+    def stay(self) -> None:
+        """Brings it to the controller for good."""
+        if not (first := self.first)._stays:
+            first.pin()
+            first._stays = True
 
     def before_next_use(self, action: Callable[[], None]) -> None:
         self.current()

@@ -100,8 +100,21 @@ class View(ShardedArray):
             Form(self.form.storage, self.recipe, self.resolved()), index, shape, self._dtype
         )
 
+    def _small(self) -> Any:
+        """NumPy's own view, if the limit has risen above the storage. Else None."""
+        if (storage := self.form.storage).size >= limit.elements:
+            return None
+        storage.stay()
+        return self.resolved()
+
+    def _plain(self) -> Array:
+        """Its elements, which may be a copy."""
+        found: Array = self._small()
+        return self.fetch() if found is None else found
+
     def fetch(self) -> Array:
         """A plain copy."""
+        limit.note_slice(self.size, self.form.storage.size)
         if self.size < limit.elements and (walk := self.form.walk()):
             found = walk.read(self._index())
         elif isinstance(array := self.form.resolved(), np.ndarray):
@@ -112,6 +125,7 @@ class View(ShardedArray):
 
     def store(self, values: Any) -> None:
         """`self[...] = values`, for plain ones."""
+        limit.note_slice(self.size, self.form.storage.size)
         walk = self.form.walk() if self.size < limit.elements else None
         if not walk and isinstance(array := self.form.resolved(), np.ndarray):
             self.resolved()[...] = values

@@ -4,14 +4,13 @@ import pickle
 import numpy as np
 import pytest
 from support import fake_cupy
-from support.controller import as_controller
+from support.controller import as_controller, set_limit
 from support.differential import assert_matches, scattered
 
 import mpishard as ms
 import mpishard.array_api as xp
 import mpishard.numpy as script_np
 from mpishard.array_api.devices import SMALL
-from mpishard.numpy.sizes import limit
 
 pytestmark = pytest.mark.spmd(algorithms=[""])
 
@@ -165,7 +164,7 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def small_arrays_are_large(monkeypatch):
-    monkeypatch.setattr(limit, "elements", 10)
+    set_limit(monkeypatch, 10)
 
 
 @pytest.mark.spmd(3, algorithms=[""], real=False)

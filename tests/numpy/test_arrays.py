@@ -10,7 +10,7 @@ from support import controller, draw
 from support.differential import assert_matches
 
 import mpishard as ms
-from mpishard.numpy import growing, sizes, walks
+from mpishard.numpy import growing, walks
 from mpishard.numpy.script.rewriting import compiled
 from mpishard.numpy.views import View
 
@@ -236,7 +236,7 @@ CASES = {
 
 @pytest.fixture(params=[0, 30, 60])
 def least(request, monkeypatch):
-    monkeypatch.setattr(sizes.limit, "elements", request.param)
+    controller.set_limit(monkeypatch, request.param)
     monkeypatch.setattr(growing.Growing, "sees_new_axes", True)
 
 
@@ -280,9 +280,54 @@ def test_a_script_gives_numpys_values(case):
     controller.as_controller(compare)
 
 
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.usefixtures("from_60")
+@pytest.mark.parametrize("case", CASES)
+def test_arrays_from_before_the_limit_rose_give_numpys_values(case):
+    rise = "from mpishard.numpy.sizes import limit\nlimit.elements = 200\n"
+
+    def compare():
+        wanted = values(executed(CASES[case], unchanged=False))
+        found = values(executed(rise + textwrap.dedent(CASES[case])))
+        for name in wanted:
+            assert_alike(found[name], wanted[name])
+
+    controller.as_controller(compare)
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.usefixtures("from_60")
+@pytest.mark.parametrize(
+    ("highest", "step", "rises"),
+    [
+        (999, "for j in range(1, 20): c[:, j] += t[j - 1] / 4", True),
+        (400, "for j in range(1, 20): c[:, j] += t[j - 1] / 4", False),
+        (999, "c[0] += c[1] / 9; c[...] = (c + t) / 2 - c * t / 999", False),
+    ],
+)
+def test_the_limit_rises_above_arrays_that_are_taken_apart(monkeypatch, highest, step, rises):
+    source = f"""
+        c = np.linspace(0, 1, 400).reshape(20, 20).copy()
+        t, row, flat = c.T, c[3], c.T.T.reshape(-1)
+        for _ in range({6 if "j" in step else 100}):
+            {step}
+        row += 1
+        d = c + t
+    """
+
+    def compare():
+        controller.set_limit(monkeypatch, 60, highest)
+        found, wanted = executed(source), executed(source, unchanged=False)
+        assert isinstance(found["d"], View) != rises
+        for name, each in values(wanted).items():
+            assert_alike(values(found)[name], each)
+
+    controller.as_controller(compare)
+
+
 @pytest.fixture
 def from_60(monkeypatch):
-    monkeypatch.setattr(sizes.limit, "elements", 60)
+    controller.set_limit(monkeypatch, 60)
     monkeypatch.setattr(growing.Growing, "sees_new_axes", True)
 
 

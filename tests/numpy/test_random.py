@@ -7,13 +7,13 @@ import pickle
 import numpy as np
 import pytest
 from support import fake_cupy
+from support.controller import set_limit
 
 import mpishard as ms
 from mpishard.graph.record.recorder import recorded
 from mpishard.numpy import random as ours
 from mpishard.numpy.calls import fresh
 from mpishard.numpy.random import routing
-from mpishard.numpy.sizes import limit
 from mpishard.numpy.views import View
 from mpishard.ops.core import Block
 from mpishard.ops.random import aligning, rescaling, states, streams
@@ -63,7 +63,7 @@ def spmd(*counts):
 
 @pytest.fixture(autouse=True)
 def _low_limit(monkeypatch):
-    monkeypatch.setattr(limit, "elements", LARGE)
+    set_limit(monkeypatch, LARGE)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import numpy as np
 
 import mpishard as ms
 from mpishard.executor.context import simulated
+from mpishard.numpy.sizes import limit
 from mpishard.service.controller import controlling, follow
 from support import jobs
 
@@ -81,6 +82,12 @@ def as_controller(script):
     finally:
         ms.barrier()
         warnings.filters, warnings.showwarning = usual  # The ranks' threads share them.
+
+
+def set_limit(monkeypatch, elements, highest=0):
+    """As MPISHARD_MIN_ELEMENTS does, unless it may rise."""
+    for name, value in {"elements": elements, "_highest": highest, "_loss": 0}.items():
+        monkeypatch.setattr(limit, name, value)
 
 
 def plain(found):

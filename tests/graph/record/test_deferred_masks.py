@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-from support.controller import as_controller, plain
+from support.controller import as_controller, plain, set_limit
 from support.differential import assert_matches, check
 
 import mpishard as ms
 from mpishard.arrays.indexing import deferred
 from mpishard.numpy.calls import fresh
-from mpishard.numpy.sizes import limit
 from mpishard.ops.indexing.masks import compress_p
 
 U, V = np.random.default_rng(1).standard_normal((2, 7, 5))
@@ -86,7 +85,7 @@ def test_in_a_script(monkeypatch, function, least):
         assert_matches(plain(function(*ours) or ()), plain(function(*theirs) or ()), 1e-12)
         assert_matches(plain(ours), theirs, 1e-12)
 
-    monkeypatch.setattr(limit, "elements", least)
+    set_limit(monkeypatch, least)
     as_controller(script)
 
 
@@ -116,5 +115,5 @@ def test_other_libraries_containers_take_it(monkeypatch, least):
     def script():
         assert_matches(plain(filled(fresh(U.flatten()))), filled(U.flatten()), 1e-14)
 
-    monkeypatch.setattr(limit, "elements", least)
+    set_limit(monkeypatch, least)
     as_controller(script)
