@@ -5,6 +5,7 @@ theme:
   name: readthedocs
   highlightjs: false  # It would come from the network.
   navigation_depth: 2
+extra_css: [site.css]
 hooks: [docs/site_pages.py, docs/site_reference.py]
 exclude_docs: |
   *.py
@@ -70,3 +71,4 @@ nav:
   - Project:
       - Benchmarks: benchmarks.md
       - Architecture: architecture.md
+      - Changelog: source/CHANGELOG.md.md
