@@ -4,13 +4,12 @@ import pickle
 import numpy as np
 import pytest
 from support import fake_cupy
-from support.controller import as_controller
+from support.controller import as_controller, set_limit
 from support.differential import assert_matches, scattered
 from support.versions import has_numpy
 
 import mpishard as ms
 import mpishard.numpy as script_np
-from mpishard.numpy.sizes import limit
 
 if not has_numpy("2.1.0"):
     pytest.skip("the namespace needs NumPy 2.1", allow_module_level=True)
@@ -170,7 +169,7 @@ def gpu(monkeypatch):
 
 @pytest.fixture
 def small_arrays_are_large(monkeypatch):
-    monkeypatch.setattr(limit, "elements", 10)
+    set_limit(monkeypatch, 10)
 
 
 @pytest.mark.spmd(3, algorithms=[""], real=False)
