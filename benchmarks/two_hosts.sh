@@ -76,7 +76,7 @@ for _ in {1..100}; do
     sleep 0.1
 done
 
-# Each host has its own name and its own /dev/shm, which goes away with whatever an abort left in it.
+# Each host has its own name and its own /dev/shm.
 cat >"$work/enter" <<END
 #!/bin/sh
 n=\$1

@@ -13,10 +13,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 _SEGMENT = "/dev/shm/mpich_(shm|vci)_[0-9a-f_]+$"
-# Learns the names while its parent lives, and unlinks them when the parent's pipe closes.
+# Learns the names while the rank lives, and unlinks them when the rank's pipe closes.
 _GUARD = f"""
-until names=$(grep -Eo '{_SEGMENT}' /proc/$PPID/maps); do
-    [ -e /proc/$PPID ] && sleep 0.05 || exit
+until names=$(grep -Eo '{_SEGMENT}' /proc/$1/maps); do
+    [ -e /proc/$1 ] && sleep 0.05 || exit
 done
 read -r _
 rm -f $names
@@ -39,7 +39,7 @@ def guarded_start() -> Iterator[None]:
         if "PMI_FD" in os.environ:
             with suppress(OSError):
                 guard = subprocess.Popen(
-                    ["/bin/sh", "-c", _GUARD],
+                    ["/bin/sh", "-c", _GUARD, "sh", str(os.getpid())],
                     stdin=subprocess.PIPE,
                     stderr=subprocess.DEVNULL,
                     start_new_session=True,  # The launcher kills the rank's whole process group.
