@@ -19,7 +19,8 @@ ON_OTHER_VERSIONS ?= -k "not (1ranks or 2ranks or 4ranks or 6ranks or native)" -
 	tests/arrays tests/array_api tests/numpy/test_arrays.py tests/numpy/test_random.py \
 	tests/ops/loops tests/ops/core/test_numpy_internals.py tests/sparse/test_matrices.py \
 	tests/sparse/test_solvers.py \
-	tests/storage/formats/test_zarr.py tests/cli/test_plan.py tests/cli/test_doctor.py
+	tests/storage/formats/test_zarr.py tests/cli/test_plan.py tests/cli/test_doctor.py \
+	tests/launch tests/graph/trace tests/graph/record/test_recorder.py
 WITH_H5PY = tests/storage/datasets/test_datasets.py tests/storage/formats/test_foreign.py
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile

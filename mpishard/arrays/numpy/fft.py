@@ -78,7 +78,8 @@ def _calls(kind: str, x: ShardedArray, s: Any, axes: Any) -> list[tuple[str, Any
     if kind in ("fft", "ifft"):
         return [(kind, axis, n) for axis, n in reversed(pairs)]
     if not pairs:
-        getattr(np.fft, f"{kind}n")(np.zeros(2), axes=[])  # Raises, each version in its own way.
+        getattr(np.fft, f"{kind}n")(np.zeros(2), axes=[])  # Most versions refuse that.
+        return []
     *others, (last, length) = pairs
     if kind == "rfft":
         return [(kind, last, length), *(("fft", axis, n) for axis, n in reversed(others))]

@@ -44,9 +44,9 @@ def argsort(
     stable: Any = None,
     descending: Any = None,
 ) -> Any:
-    a, axis = flat_unless_axis(a, axis)
     options = _given(kind=kind, order=order, stable=stable, descending=descending)
     np.argsort(np.empty(0, a.dtype), **options)
+    a, axis = flat_unless_axis(a, axis)
     if descending:
         a = _mirrored(a)
     return apply(argsort_p, a, axis=axis, fields=_fields(order))

@@ -66,9 +66,8 @@ def test_weighted_quantiles_equal_numpys(ranks):
         a = draw.keys(rng, shape, draw.pick(rng, ["f8", "i2"]))
         fits = shape if axis is None or rng.random() < 0.5 else shape[axis]
         weights = rng.integers(draw.pick(rng, [0, 0, 0, -1]), 4, fits)
-        if not has_numpy("2.4.0"):  # Before, it divides by a lane's sum of 0, which we refuse.
-            counted, along = (weights * (a == a), axis) if fits == shape else (weights, 0)
-            weights += ~counted.any(along, keepdims=True)
+        if not has_numpy("2.4.0"):  # Before, it may pick an element that has no weight.
+            weights += weights == 0
         q = draw.pick(rng, [0.5, [0, 0.3, 1]])
         function = draw.pick(rng, [np.quantile, np.nanquantile]) if fits == shape else np.quantile
         check(rng, lambda x, w: function(x, q, axis, method=METHODS[0], weights=w)[()], a, weights)
