@@ -112,6 +112,13 @@ def test_run_refuses_to_run_under_a_launcher(tmp_path):
     assert "4 copies" in process.stderr
 
 
+def test_run_takes_no_inherited_step_for_a_launcher(tmp_path):
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_TASKS_PER_NODE": "4", "PMI_SIZE": "4"}
+    command = MPISHARD, "run", "--dry-run", jobs.script(tmp_path, "")
+    assert "mpiexec" in jobs.output(jobs.run(*command, **step, SLURM_GTIDS="0"))
+    assert "4 copies" in jobs.run(*command, **step, SLURM_GTIDS="0,1,2,3").stderr
+
+
 def test_a_rank_may_use_as_many_cores_as_it_has_threads(tmp_path):
     text = "import os; print(os.environ['OMP_NUM_THREADS'], len(os.sched_getaffinity(0)))"
     printed = jobs.output(jobs.run(MPISHARD, "run", "-n", 1, jobs.script(tmp_path, text)))

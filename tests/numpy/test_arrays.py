@@ -1,7 +1,9 @@
 """Statements as scripts have them give the same through `mpishard.numpy`, at any threshold."""
 
 import builtins
+import sys
 import textwrap
+import zlib
 from types import SimpleNamespace
 
 import numpy
@@ -368,6 +370,14 @@ def test_another_librarys_write_raises_or_is_carried_back(run):
     assert a[:3, 0].tolist() == [0, 2, 3]
     with pytest.raises(ValueError, match="read-only"):
         row[0] = 4
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="no class of Python's could be a buffer")
+@as_script
+def test_a_large_array_is_a_buffer(run):
+    a = run("a = a + 1").a
+    assert memoryview(a).tobytes() == bytes(a) == a.tobytes()
+    assert zlib.crc32(a) == zlib.crc32(a.tobytes())
 
 
 @as_script

@@ -66,7 +66,7 @@ def clip_method(
     bounds = {"low": min, "high": max}
     given = {side: bound for side, bound in bounds.items() if bound is not None}
     if not given:
-        np.empty(0).clip()  # NumPy 2.0 insists on a bound.
+        np.empty(0).clip(min, max)  # NumPy 2.0 insists on a bound.
     operands = a, *given.values()
     if out is None:
         if where is not True:

@@ -17,6 +17,8 @@ from mpishard.ops.order.sorting import sort_blocks_p, sort_blocks_stably_p
 
 REPLICATED_UP_TO = 64 << 10
 """A set of so many bytes is given to every rank, so that plain Python and NumPy can use it."""
+_SLICES_VECTORS = len(np.unique([np.nan, np.nan], axis=0)) == 2
+"""Older versions of NumPy take even a vector as slices along `axis`, and so ignore `equal_nan`."""
 
 
 @implements(np.unique)
@@ -31,7 +33,7 @@ def unique(
     sorted: Any = True,
 ) -> Any:
     axis = None if axis is None else normalize_axis_index(axis, ar.ndim)
-    by_slices = axis is not None and ar.ndim > 1
+    by_slices = axis is not None and (ar.ndim > 1 or _SLICES_VECTORS)
     if not ar.size:
         flags = return_index, return_inverse, return_counts
         answer = np.unique(np.empty(ar.shape, ar.dtype), *flags, axis)

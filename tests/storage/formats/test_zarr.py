@@ -8,6 +8,7 @@ from support.files import once, tiles
 from support.oracle import assert_holds, assert_same
 
 import mpishard as ms
+from mpishard.storage.formats.interface import reported
 from mpishard.storage.formats.zarr.store import SyncedStore
 
 pytestmark = [
@@ -173,3 +174,17 @@ def test_a_fill_value_that_another_program_has_spelt_out(folder):
     once(lambda: zarr.create_array(path, data=A, attributes=attrs).shape)
     assert np.isnan(ms.file_info(path, decode=False)[""].attrs["_FillValue"])
     assert_holds(ms.load(path), A)
+
+
+def test_an_attribute_may_be_nan(folder):
+    dataset = xr.Dataset({"u": ("x", ms.arange(4.0), {"least": np.nan})})
+    ms.save(folder / "a.zarr", dataset)
+    assert np.isnan(ms.load_dataset(folder / "a.zarr").u.least)
+
+
+def test_what_zarr_refuses_is_not_blamed_on_the_disk():
+    with (
+        pytest.raises(ValueError, match=r"^cannot save 'a.zarr': not JSON\.$"),
+        reported("save", "a.zarr"),
+    ):
+        raise ValueError("not JSON")
