@@ -17,7 +17,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from support import jobs
+from support import device, jobs
 
 import mpishard as ms
 from mpishard.executor.context import current
@@ -47,12 +47,17 @@ def pytest_addoption(parser):
         action="store_true",
         help="deal each spmd test's cases out among the real jobs of 3, 4 and 6 ranks",
     )
+    parser.addoption("--on-device", action="store_true", help="make every mesh on the GPU")
+    parser.addoption("--real-gpu", action="store_true", help="use CuPy in place of its stand-in")
 
 
 def pytest_configure(config):
     os.environ["MPISHARD_CACHE_DIR"] = str(jobs.ROOT / "build" / "kernels")  # Not the user's own.
     if hasattr(config, "workerinput"):  # Under xdist, every job competes with another test.
         os.environ.update(jobs.SHARED_CORES)
+    config.addinivalue_line("markers", "host: it is about host memory, so --on-device skips it")
+    if config.getoption("--on-device"):
+        config.pluginmanager.register(device.OnDevice(config.getoption("--real-gpu")))
     if on_real_ranks(config):
         from mpi4py import MPI
 

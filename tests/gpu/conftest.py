@@ -8,13 +8,9 @@ from support import fake_cupy
 from mpishard.executor.context import current
 
 
-def pytest_addoption(parser):
-    parser.addoption("--real-gpu", action="store_true", help="use CuPy in place of its stand-in")
-
-
 @pytest.fixture
 def real_gpu(request):
-    return request.config.getoption("--real-gpu", False)
+    return request.config.getoption("--real-gpu")
 
 
 @pytest.fixture(params=["staged", "aware"])

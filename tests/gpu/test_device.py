@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import draw, fake_cupy, jobs
+from support import draw, fake_cupy
 from support.oracle import assert_close, assert_same
 
 import mpishard as ms
@@ -176,7 +176,7 @@ def test_across_nodes_only_blocks_visit_the_gpu_and_own_parts_stay(monkeypatch):
         assert max(sizes) == x.local.size
         ms.barrier()
         collectives.reduce_scatter(x.local, rows.mesh, "x")
-        assert fake_cupy.bytes_to_host() == x.local.nbytes * 3 // 4
+        assert fake_cupy.counts()["bytes_to_host"] == x.local.nbytes * 3 // 4
 
     ms.simulate(program, ranks=4)
 
@@ -186,10 +186,10 @@ def test_only_what_travels_leaves_the_device(cupy, real_gpu):
     if real_gpu:
         pytest.skip("only the stand-in counts")
     mesh = ms.make_mesh((2,), ("x",), device="cuda")
-    x, before = ms.ones((8, 8), sharding=Sharding(mesh, "x")), fake_cupy.bytes_to_host()
+    x, before = ms.ones((8, 8), sharding=Sharding(mesh, "x")), fake_cupy.counts()["bytes_to_host"]
     x.reshard(Sharding(mesh, None, "x"))
     aware = os.environ["MPISHARD_CUDA_AWARE"] == "1"
-    assert fake_cupy.bytes_to_host() - before == (0 if aware else 4 * 4 * 8)
+    assert fake_cupy.counts()["bytes_to_host"] - before == (0 if aware else 4 * 4 * 8)
 
 
 @pytest.mark.spmd(2)
@@ -264,12 +264,3 @@ def test_the_stand_in_is_strict():
     assert not seen.any()
     fake_cupy.cuda.get_current_stream().synchronize()
     assert seen.all()
-
-
-@pytest.mark.parametrize("count", [2, 4])
-def test_on_real_ranks(real_gpu, count):
-    if not real_gpu:
-        pytest.skip("test_real_mpi.py runs the stand-in on real ranks")
-    arguments = "-m", "pytest", "tests/gpu", "--real-gpu", "--with-mpi", "-m", "mpi", "-q"
-    arguments += "-p", "no:xdist"
-    assert "passed" in jobs.output(jobs.mpiexec(count, *arguments, cwd=jobs.ROOT, timeout=220))

@@ -15,7 +15,7 @@ from mpishard.executor.memory.cuda import CudaBuffers
 from mpishard.ops.loops import choice
 from mpishard.ops.loops.codegen.body import LIBRARY, body_of
 from mpishard.ops.loops.codegen.cuda import CudaKernel
-from mpishard.ops.loops.codegen.cuda_source import OPTIONS, cuda_source
+from mpishard.ops.loops.codegen.cuda_source import OPTIONS, Variant, cuda_source
 from mpishard.ops.loops.loop import Input, Loop, Node, Output
 
 TYPES = ["?", "i1", "u2", "i8", "u8", "f4", "f8", "c8", "c16"]
@@ -72,7 +72,9 @@ def test_nvrtc_compiles_every_function():
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
         return found
 
-    assert [status(cuda_source(every_function(dtype)).text) for dtype in TYPES] == [0] * len(TYPES)
+    assert [status(cuda_source(every_function(dtype), Variant()).text) for dtype in TYPES] == [
+        0
+    ] * len(TYPES)
     assert status("no program") != 0
 
 

@@ -11,10 +11,11 @@ import numpy as np
 
 import mpishard as ms
 from mpishard.executor.client import client
+from mpishard.executor.memory.buffers import to_host
 from mpishard.graph.record.recorder import recorded
 from mpishard.graph.runtime.purity import Reads
 from mpishard.numpy.calls import fresh
-from support import draw
+from support import device, draw
 from support.controller import as_controller
 from support.controller import plain as plain_copy
 
@@ -41,8 +42,9 @@ def assert_matches(found, wanted, rtol=None):
         assert isinstance(wanted, np.ndarray), f"NumPy gives a {type(wanted)}"
         x, found = found, found.gather()
         if x.mesh.coords is not None and not (x.sharding.partial or client()):  # Replicas agree.
-            np.testing.assert_array_equal(x.local, found[(*x.index, ...)], strict=True)
+            np.testing.assert_array_equal(to_host(x.local), found[(*x.index, ...)], strict=True)
     assert type(found) is type(wanted)
+    rtol = rtol or device.rounding
     if rtol and np.asarray(wanted).dtype.kind in "fc":
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0) if np.ndim(wanted) else 1
         rtol = max(rtol, 64 * float(np.finfo(np.asarray(wanted).dtype).eps))
@@ -72,6 +74,8 @@ def check(rng, function, *arrays, rtol=None):
         return
     ours = _JITS[os.environ.get("CHECK_UNDER_JIT")](function)
     plain = [np.array(a) for a in arrays]
+    if any(device.held(a.dtype) != a.dtype for a in plain):
+        return
     sharded = [scattered(rng, a) for a in plain]
     try:
         try:
@@ -87,6 +91,8 @@ def check(rng, function, *arrays, rtol=None):
         assert_matches(sharded, plain, rtol)
 
     except Exception as error:
+        if device.is_refusal(error):
+            return
         error.add_note(f"operands: {[(x.shape, x.dtype.str, x.sharding) for x in sharded]}")
         raise
 

@@ -6,6 +6,7 @@ from math import prod
 import numpy as np
 
 import mpishard as ms
+from support import device
 
 DTYPES = [
     *("?", "i1", "u2", ">i4", "i8", "f2", "f4", "f8", ">f8", "g", "c8", ">c16"),
@@ -56,7 +57,7 @@ def some_axes(rng, mesh):
 
 
 def array(rng, shape, dtype=None):
-    dtype = np.dtype(pick(rng, DTYPES) if dtype is None else dtype)
+    dtype = device.held(pick(rng, DTYPES) if dtype is None else dtype)
     if dtype.kind == "V":
         data = rng.integers(1, 64, prod(shape) * dtype.itemsize, np.uint8)
         return data.view(dtype).reshape(shape)
@@ -80,8 +81,8 @@ def reduction(rng):
         rng, ["sum", "product", "max", "min", "average", "bitwise_and", "bitwise_or", "bitwise_xor"]
     )
     if name == "average" or name.startswith("bitwise"):
-        return name, pick(rng, floats if name == "average" else integers)
-    return name, pick(rng, floats + integers + ["m8[s]"] * (name != "product"))
+        return name, device.held(pick(rng, floats if name == "average" else integers)).str
+    return name, device.held(pick(rng, floats + integers + ["m8[s]"] * (name != "product"))).str
 
 
 def term(rng, shape, dtype):
@@ -102,7 +103,7 @@ def lanes(rng):
 
 def keys(rng, shape, dtype=None):
     """With few or many ties, and perhaps NaN or NaT."""
-    dtype = np.dtype(pick(rng, DTYPES) if dtype is None else dtype)
+    dtype = device.held(pick(rng, DTYPES) if dtype is None else dtype)
     if dtype.kind == "V":
         return array(rng, shape, dtype)
     a = np.array(rng.integers(pick(rng, [2, 5, 120]), size=shape)).astype(dtype)

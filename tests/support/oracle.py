@@ -4,8 +4,11 @@ import functools
 
 import numpy as np
 
+from support import device
+
 
 def assert_same(found, wanted):
+    found = device.seen(found)
     assert isinstance(found, np.ndarray)
     np.testing.assert_array_equal(found, wanted, strict=True)
 
@@ -63,6 +66,7 @@ def reduced(reduction, terms):
 
 def assert_close(found, wanted):
     """Equal, but for the rounding of floats."""
+    found = device.seen(found)
     if wanted.dtype.kind in "fc":
         np.testing.assert_allclose(found, wanted, rtol=8 * np.finfo(wanted.dtype).eps, strict=True)
     else:

@@ -9,6 +9,7 @@ import numpy as np
 from mpishard.errors import ShardingError
 from mpishard.executor.memory.buffers import Array, Buffers, Pairs
 from mpishard.executor.memory.gpus import load_cupy
+from mpishard.executor.memory.uploads import Uploads
 from mpishard.executor.transport.interface import Bytes
 from mpishard.layout.box import Shape
 
@@ -22,6 +23,7 @@ class CudaBuffers(Buffers):
         super().__init__()
         self.xp: ModuleType = load_cupy()
         self._staged: Buffers | None = None
+        self._uploads = Uploads(self.xp)
 
     def check(self, dtype: np.dtype[Any]) -> None:
         if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
@@ -39,7 +41,8 @@ class CudaBuffers(Buffers):
 
     def adopt(self, array: Any) -> Array:
         self.check(array.dtype)
-        adopted: Array = self.xp.asarray(array, blocking=True)  # The host memory may be reused.
+        on_host = isinstance(array, np.ndarray | np.generic)
+        adopted: Array = self._uploads.copy_of(array) if on_host else self.xp.asarray(array)
         return adopted
 
     def overlap(self, a: Array, b: Array) -> bool:
@@ -58,7 +61,9 @@ class CudaBuffers(Buffers):
     def csr(self, arrays: tuple[Array, Array, Array], shape: Shape) -> Any:
         from cupyx.scipy.sparse import csr_matrix
 
-        matrix = csr_matrix(arrays, shape=shape)
+        # Given the arrays, the constructor would wait for the device, to check them.
+        matrix = csr_matrix(shape, dtype=arrays[0].dtype)
+        matrix.data, matrix.indices, matrix.indptr = arrays
         matrix.has_canonical_format = True  # Or each product would check that anew.
         return matrix
 

@@ -5,6 +5,7 @@ from types import ModuleType
 
 from mpishard.errors import LaunchError
 
+_LEAST_CUPY = 14
 # The MPIs' own come first: under mpiexec in an allocation, Slurm's describes the launcher's helper.
 _LOCAL_RANK_VARIABLES = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
@@ -23,6 +24,11 @@ def load_cupy() -> ModuleType:
             "your CUDA toolkit: pip install cupy-cuda12x, or cupy-cuda13x. With only NVIDIA's driver, "
             "add the toolkit's parts too: pip install 'cupy-cuda12x[ctk]'."
         ) from None
+    if int(cupy.__version__.split(".")[0]) < _LEAST_CUPY:
+        raise LaunchError(
+            f"device='cuda' needs CuPy {_LEAST_CUPY} or later, but this is {cupy.__version__}.\n"
+            "Upgrade it: pip install --upgrade cupy-cuda12x, or cupy-cuda13x."
+        )
     module: ModuleType = cupy
     return module
 

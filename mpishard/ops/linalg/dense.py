@@ -80,8 +80,10 @@ def _unknown(a: Spec, *, routine: str, options: Options) -> str | None:
 def dense_p(context: KernelContext, a: Array, *, routine: str, options: Options) -> Any:
     """`numpy.linalg.<routine>(a, **options)`"""
     found = getattr(context.xp.linalg, routine)(a, **dict(options))
-    if routine in ("inv", "cholesky"):
+    if routine == "inv":
         _check_on_device(context, routine, found, a)
+    elif routine == "cholesky" and context.xp is not np:  # A bad pivot may be finite.
+        _check_on_device(context, routine, context.xp.log(found.diagonal(0, -2, -1).real), a)
     return found
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.executor.memory.temporaries import row_by_row
 from mpishard.layout.box import Shape
+from mpishard.ops.loops.device import copy_into, on_device
 from mpishard.ops.loops.folding import fold, fold_on_device
 from mpishard.ops.loops.loop import Kernel, Loop
 
@@ -30,7 +31,7 @@ class _Step(NamedTuple):
 
 
 def blocked_kernel(loop: Loop, buffers: Buffers) -> Kernel:
-    return _Blocked(loop, buffers.xp)
+    return _Blocked(loop, buffers)
 
 
 def _schedule(loop: Loop) -> tuple[list[_Step], list[np.dtype[Any]]]:
@@ -55,9 +56,11 @@ def _schedule(loop: Loop) -> tuple[list[_Step], list[np.dtype[Any]]]:
 
 
 class _Blocked:
-    def __init__(self, loop: Loop, xp: Any) -> None:
-        self._loop, self._xp = loop, xp
+    def __init__(self, loop: Loop, buffers: Buffers) -> None:
+        self._loop, self._xp, self._buffers = loop, buffers.xp, buffers
         self._steps, self._dtypes = _schedule(loop)
+        if self._xp is not np:
+            self._steps = [x._replace(function=on_device(x.function, buffers)) for x in self._steps]
         values: list[Any] = [*loop.inputs, *loop.nodes, *loop.outputs]
         widest = max(each.dtype.itemsize for each in values)
         self._strip = max(1, _STRIP_BYTES // max(widest, 4))
@@ -136,7 +139,7 @@ class _Blocked:
         self, shape: Shape, inputs: Sequence[Any], outputs: Sequence[Array], targets: list[Any]
     ) -> None:
         xp, values = self._xp, list(inputs)
-        if self._direct is not None and self._steps[-1].temporary is not None and xp is np:
+        if self._direct is not None and self._steps[-1].temporary is not None:
             targets[-1] = outputs[self._direct]
         for (function, operands, options, temporary, spent), out in zip(self._steps, targets):
             elements = [values[n] for n in operands]
@@ -155,7 +158,9 @@ class _Blocked:
         for (source, dtype, ufunc, axes), out in zip(self._loop.outputs, outputs):
             found = values[source]
             if ufunc is None:
-                if found is not out:
+                if xp is not np:
+                    copy_into(self._buffers, out, found)
+                elif found is not out:
                     out[...] = found
                 continue
             if getattr(found, "shape", None) != shape or not shape:

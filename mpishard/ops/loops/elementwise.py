@@ -11,7 +11,7 @@ import numpy as np
 
 from mpishard.executor.context import Place, place_of
 from mpishard.executor.memory import pool
-from mpishard.executor.memory.buffers import Array
+from mpishard.executor.memory.buffers import Array, Buffers
 from mpishard.executor.memory.temporaries import row_by_row
 from mpishard.layout.box import Shape, shape_of
 from mpishard.layout.lazy import lazy
@@ -29,6 +29,7 @@ from mpishard.ops.core import (
 )
 from mpishard.ops.core.operands import no_elements
 from mpishard.ops.core.plan import Step
+from mpishard.ops.loops.device import copy_into, on_device
 from mpishard.ops.loops.patchwise import patchwise
 from mpishard.ops.loops.scalar import NUMPY_OPTIONS, Options, cast, scalar_op, unknown_option
 from mpishard.ops.sharding.fetch import Fetch
@@ -59,7 +60,7 @@ def _plan_update(
     masked: bool = False,
 ) -> Plan:
     check_complete(out)
-    _caller(np, function, options, masked)(list(map(no_elements, specs)), [no_elements(out)])
+    _caller(function, options, masked)(list(map(no_elements, specs)), [no_elements(out)])
     if _broadcast(operands := (out, *specs)) != out.shape:
         shapes = " and ".join(str(spec.shape) for spec in specs)
         raise ValueError(f"could not broadcast input of shape {shapes} into shape {out.shape}")
@@ -123,12 +124,12 @@ class _Work:
 
 
 def _lie_alike(specs: tuple[Spec, ...], lead: Any) -> bool:
-    """Whether each is a complete array that lies as `lead` does, or on the host a plain number."""
+    """Whether each is a complete array that lies as `lead` does, or a plain number."""
     shape, _, sharding = lead
     place = sharding._mesh._place
     for spec in specs:
         if not isinstance(spec, ArraySpec):
-            if spec.shape or getattr(place, "device", None) != "cpu":
+            if spec.shape:
                 return False
         elif (spec.shape, spec.sharding, spec.sharding._mesh._place) != (shape, sharding, place):
             return False
@@ -162,7 +163,7 @@ def _may_raise(function: Any, specs: tuple[Spec, ...], kind: str) -> bool:
     return negative_power or parses_text or needs_dates
 
 
-def _caller(xp: Any, function: Any, options: Options, masked: bool) -> Callable[..., None]:
+def _caller(function: Any, options: Options, masked: bool) -> Callable[..., None]:
     """A function of a list of operands and a list of outputs."""
     keywords = dict(options)
     takes_out = isinstance(function, np.ufunc) and function.__name__ != "_slice"  # Of strings.
@@ -170,16 +171,37 @@ def _caller(xp: Any, function: Any, options: Options, masked: bool) -> Callable[
     def call(elements: list[Any], outs: list[Array]) -> None:
         mask = {"where": elements.pop()} if masked else {}
         if function is np.copyto:
-            xp.copyto(*outs, *elements, **keywords, **mask)
+            np.copyto(*outs, *elements, **keywords, **mask)
         elif function is cast:
-            xp.copyto(*outs, *elements, casting="unsafe")
-        elif takes_out and (xp is np or not (masked or len(outs) > 1)):
-            # CuPy's take no where=, and through NumPy only one out=.
+            np.copyto(*outs, *elements, casting="unsafe")
+        elif takes_out:
             function(*elements, out=tuple(outs), **keywords, **mask)
         else:
             found = function(*elements, **keywords)
             for out, each in zip(outs, found if len(outs) > 1 else [found]):
-                xp.copyto(out, each, **mask)
+                np.copyto(out, each, **mask)
+
+    return call
+
+
+def _device_caller(
+    buffers: Buffers, function: Any, options: Options, masked: bool
+) -> Callable[..., None]:
+    """The same on a GPU, where a ufunc takes no `where`."""
+    keywords, compute = dict(options), on_device(function, buffers)
+
+    def call(elements: list[Any], outs: list[Array]) -> None:
+        mask = elements.pop() if masked else None
+        if function is np.copyto or function is cast:
+            copy_into(buffers, outs[0], elements[0], mask, keywords.get("casting", "unsafe"))
+        elif not masked and len(outs) == 1:
+            compute(*elements, out=outs[0], **keywords)
+        else:
+            if masked and function is np.power:  # What is left out must not raise.
+                elements[1] = on_device(np.where, buffers)(mask, elements[1], True)
+            found = compute(*elements, **keywords)
+            for out, each in zip(outs, found if len(outs) > 1 else [found]):
+                copy_into(buffers, out, each, mask)
 
     return call
 
@@ -192,15 +214,19 @@ class _Routine:
         space: Any = self._frames[0].spec if results else work.specs[0]
         self._place = place = place_of(space.sharding._mesh)
         read = () if work.is_aligned else range(not results, len(work.specs))
-        self._fetches = [Fetch(work.divided, number, place) for number in read]
-        self._call = _caller(place.buffers.xp, work.function, work.options, work.masked)
+        self._fetches = [Fetch(work.divided, n, place, takes_numbers=True) for n in read]
+        if place.device != "cpu":
+            self._function = on_device(work.function, place.buffers)
+            self._call = _device_caller(place.buffers, work.function, work.options, work.masked)
+            return
+        self._call = _caller(work.function, work.options, work.masked)
         # Elements that must be cast go through NumPy's buffer anyway, and faster through a large one.
         casts = work.options or len({spec.dtype for spec in work.specs if spec.shape}) > 1
-        if isinstance(work.function, np.ufunc) and place.device == "cpu" and not casts:
+        if isinstance(work.function, np.ufunc) and not casts:
             self._call = row_by_row(self._call, shape_of(space.layout.box(place.rank)))
 
     def fastest(self) -> Routine:
-        function, fetches = self._function, self._fetches
+        function, fetches = self._work.function, self._fetches
         if function is np.copyto and not self._work.masked and fetches and fetches[0].moves:
             out, value = self._work.specs
             # Records arrive as bytes, which would also cover the fields that a view leaves out.
@@ -219,7 +245,7 @@ class _Routine:
         if others or frame.layout.has_halo or not frame.box:
             return self._one_call
         # A large result comes from the pool, unless that would take a copy.
-        large = frame.spec._block_bytes >= pool.LEAST_BYTES
+        large = frame.spec._block_bytes >= pool.LEAST_BYTES or self._place.device != "cpu"
         if isinstance(function, np.ufunc):
             return self._into_new if large or self._options else self._small_ufunc()
         return self._into_new if large and function is cast else self._whole

@@ -16,7 +16,7 @@ from mpishard.ops.comm.team import Team
 from mpishard.ops.core import Block, Frame, RunTimeStep, Spec, primitive
 from mpishard.ops.core.operands import sharded_among
 from mpishard.ops.order.lanes import arranged, laid_out, searching
-from mpishard.ops.order.sorting import INDEX
+from mpishard.ops.order.sorting import INDEX, copied
 from mpishard.ops.sharding.blockwise import KernelContext, blockwise
 from mpishard.ops.sharding.rule import Rule
 
@@ -50,7 +50,9 @@ def _isin_rule(keys: Spec, table: Spec, *, kind: str | None, by_blocks: bool) ->
 
 @blockwise("isin", _isin_rule, writes=(), aliases=())
 def isin_p(context: KernelContext, keys: Array, table: Array, *, kind: Any, by_blocks: bool) -> Any:
-    return np.isin(keys, table, kind=kind) if context.xp is np else context.xp.isin(keys, table)
+    if context.xp is np:
+        return np.isin(keys, table, kind=kind)
+    return context.xp.isin(context.xp.asarray(keys), copied(context.buffers, table))
 
 
 def _digitize_rule(keys: Spec, bins: Spec, *, right: bool) -> Rule:
@@ -76,7 +78,9 @@ def interp_p(
     *ends: Array,
     dtype: np.dtype[Any],
 ) -> Any:
-    return context.xp.interp(keys.ravel(), points, values, *(each.item() for each in ends))
+    # CuPy takes no strided keys, and casts the ends to the dtype of the values.
+    keys, values = context.xp.ascontiguousarray(keys), values.astype(dtype, copy=False)
+    return context.xp.interp(keys.ravel(), points, values, *(each[()] for each in ends))
 
 
 def _routed_rule(keys: ArraySpec, *tables: Spec, dtype: np.dtype[Any], **_: Any) -> ArraySpec:

@@ -56,8 +56,9 @@ def sort_p(
         work = partial(_sorted_lane, team, offsets=result.layout.offsets[axis], kind=kind)
         keys = _each_lane(work, keys, axis, frame, keys.dtype)
     else:
-        keys = copied(x.place.buffers, keys) if source is x else keys
-        if kth and keys.size:
+        on_host = x.place.device == "cpu"
+        keys = copied(x.place.buffers, keys) if source is x or not on_host else keys
+        if kth and keys.size and on_host:  # CuPy's partition leaves a NaN anywhere.
             keys.partition(kth, axis)
         else:
             keys.sort(axis, kind)
@@ -80,7 +81,8 @@ def argsort_p(
         start, offsets = source.frame.box[axis].start, result.layout.offsets[axis]
         work = partial(_order_of_lane, team, offsets=offsets, start=start)
         return frame.wrap(_each_lane(work, keys, axis, frame, INDEX))
-    order = keys.argpartition(kth, axis) if kth and keys.size else keys.argsort(axis, "stable")
+    partly = kth and keys.size and x.place.device == "cpu"
+    order = keys.argpartition(kth, axis) if partly else _order(x.place.buffers, keys, axis)
     return frame.wrap(frame.own(order, ()))
 
 
@@ -112,7 +114,7 @@ def sort_blocks_p(context: KernelContext, x: Array) -> Array:
 )
 def sort_blocks_stably_p(context: KernelContext, x: Array) -> tuple[Array, Array]:
     """Also gives where in the vector each key was."""
-    order = x.argsort(kind="stable")
+    order = _order(context.buffers, x)
     return x[order], order + context.elements["i"].start
 
 
@@ -120,7 +122,14 @@ def copied(buffers: Buffers, elements: Array) -> Array:
     """In C order and in pooled memory, to be sorted in place."""
     copy = buffers.empty(elements.shape, elements.dtype)
     copy[...] = elements
+    if buffers.xp is not np and copy.dtype.kind == "f":
+        # CuPy sorts by bits, so a NaN with the sign bit, as 0 / 0 may give, would come first.
+        buffers.xp.copyto(copy, np.nan, where=buffers.xp.isnan(copy))
     return copy
+
+
+def _order(buffers: Buffers, keys: Array, axis: int = -1) -> Array:
+    return (keys if buffers.xp is np else copied(buffers, keys)).argsort(axis, "stable")
 
 
 def _by_fields(elements: Array, fields: tuple[str, ...]) -> Array:
@@ -153,14 +162,14 @@ def _sorted_lane(team: Team, keys: Array, offsets: tuple[int, ...], kind: Any) -
 
 
 def _order_of_lane(team: Team, keys: Array, offsets: tuple[int, ...], start: int) -> Array:
-    order = keys.argsort(kind="stable")
+    order = _order(team.buffers, keys)
     keys = _taken(team.buffers, keys, order)
     order += start
     exchange = team.exchange(splitters(team, keys, np.array(offsets[1:-1])).cuts, len(keys))
     # One at a time, so that each frees its source.
     keys = exchange.forth(keys)
     order = exchange.forth(order)
-    merger = keys.argsort(kind="stable")
+    merger = _order(team.buffers, keys)
     del keys
     return _taken(team.buffers, order, merger)
 

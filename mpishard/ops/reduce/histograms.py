@@ -58,11 +58,30 @@ def _histogram_rule(x: ArraySpec, edges: Spec, *more: Spec, equal: bool) -> Rule
 def histogram_p(context: KernelContext, x: Array, edges: Array, *more: Any, equal: bool) -> Any:
     """`more` has the two ends of the range if the bins are `equal`, and then any weights."""
     weights = more[-1] if len(more) % 2 else None
-    if equal and context.xp is np:
+    if context.xp is not np:
+        return _counted_on_device(context.xp, x, edges, weights)
+    if equal:
         return np.histogram(x, len(edges) - 1, tuple(map(_number, more[:2])), weights=weights)[0]
-    return context.xp.histogram(
-        x.ravel(), edges, weights=weights if weights is None else weights.ravel()
-    )[0]
+    return np.histogram(x, edges, weights=weights)[0]
+
+
+def _counted_on_device(xp: Any, x: Array, edges: Array, weights: Array | None) -> Any:
+    """CuPy's histogram counts a weighted NaN in the first bin, and widens the last for integers."""
+    x, edges = (
+        each.astype(np.result_type(x.dtype, edges.dtype), copy=False) for each in (x, edges)
+    )
+    bins = (edges.searchsorted(x, "right") - (x == edges[-1])).ravel()
+
+    def count(*terms: Array) -> Any:
+        return xp.bincount(bins, *(each.ravel() for each in terms), minlength=len(edges) + 1)[1:-1]
+
+    if weights is None:
+        return count()
+    if weights.dtype.kind != "c":
+        return count(weights)
+    found = count(weights.real).astype(weights.dtype)
+    found.imag = count(weights.imag)
+    return found
 
 
 def _joint_rule(*specs: Spec, ndim: int) -> Rule:

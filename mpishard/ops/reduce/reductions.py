@@ -34,8 +34,7 @@ def rounds_product(ufunc: np.ufunc | None, dtype: np.dtype[Any]) -> bool:
 
 
 def check_on_device(x: ArraySpec, ufunc: np.ufunc, method: str) -> None:
-    possible = ufunc is np.add if method == "reduceat" else ufunc in ASSOCIATIVE
-    if x.sharding.mesh.device != "cpu" and not possible:
+    if x.sharding.mesh.device != "cpu" and ufunc not in ASSOCIATIVE:
         raise TypeError(
             f"{ufunc.__name__}.{method} is not supported on a GPU, since CuPy lacks it.\n"
             'Reshard the array to a mesh with device="cpu" first.'

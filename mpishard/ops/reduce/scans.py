@@ -91,5 +91,23 @@ def segments_p(
     if context.xp is np:
         return ufunc.reduceat(x, starts, axis, dtype)
     if ((starts < 0) | (starts >= x.shape[axis])).any():
-        raise IndexError(f"an index is out of bounds in add.reduceat [0, {x.shape[axis]})")
-    return context.xp.add.reduceat(x, starts, axis=axis, dtype=dtype)
+        raise IndexError(f"an index is out of bounds in reduceat [0, {x.shape[axis]})")
+    rows = x.astype(context.results[0].spec.dtype, copy=False).swapaxes(0, axis)
+    return _segments_on_device(context.xp, ufunc, rows, starts.astype(np.intp)).swapaxes(0, axis)
+
+
+def _segments_on_device(xp: Any, ufunc: np.ufunc, rows: Array, starts: Array) -> Any:
+    """A segment takes in one stretch for each bit of its length.
+
+    CuPy subtracts running sums instead, so that one NaN or large element spoils all later segments.
+    """
+    combine, totals, at = getattr(xp, ufunc.__name__), rows[starts], starts + 1
+    left = xp.maximum(xp.concatenate([starts[1:], xp.full(1, len(rows), np.intp)]) - at, 0)
+    for bit in range(int(left.max()).bit_length()):
+        if bit:  # Each row now stands for twice as many.
+            rows = combine(rows[: -(1 << bit - 1)], rows[1 << bit - 1 :])
+        taken = left & (1 << bit)
+        more = combine(totals, rows[xp.minimum(at, len(rows) - 1)])
+        totals = xp.where(taken.reshape(-1, *[1] * (rows.ndim - 1)), more, totals)
+        at += taken
+    return totals

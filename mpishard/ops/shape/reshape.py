@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from mpishard.executor.memory.buffers import Array
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import Split, assembled
@@ -39,7 +41,7 @@ def _plan_broadcast(x: ArraySpec, *, splits: tuple[Split, ...]) -> Plan:
 
 def _plan_repeat(x: ArraySpec, counts: ArraySpec, *, axis: int, splits: tuple[Split, ...]) -> Plan:
     """The counts are split as `axis` is."""
-    return _local(x, splits, lambda f, block, n: f.own(block.repeat(n, axis), [block]), view=False)
+    return _local(x, splits, partial(_repeated, axis), view=False)
 
 
 reshape_p = Primitive(
@@ -53,6 +55,15 @@ broadcast_p = Primitive(
     "broadcast", _plan_broadcast, writes=(), aliases=(0,), view=True, any_strides=True
 )
 repeat_p = Primitive("repeat", _plan_repeat, writes=(), aliases=())
+
+
+def _repeated(axis: int, frame: Frame, x: Array, counts: Array) -> Array:
+    xp = frame.place.buffers.xp
+    if xp is np:
+        return frame.own(x.repeat(counts, axis), [x])
+    # CuPy 14.0 takes no array of counts, and later ones wait for their sum.
+    sources = counts.cumsum(dtype=np.intp).searchsorted(xp.arange(frame.shape[axis]), "right")
+    return frame.own(x.take(sources, axis), [x])
 
 
 def _reshaped_copy(frame: Frame, x: Array) -> Array:

@@ -18,14 +18,18 @@ LEAST_SPARED_BYTES = 128 << 10
 class Fetch:
     """Worked out once for an operand of a partition. All ranks call it, whatever they need."""
 
-    def __init__(self, plan: Partition, number: int, place: Place) -> None:
+    def __init__(
+        self, plan: Partition, number: int, place: Place, takes_numbers: bool = False
+    ) -> None:
+        """Unless the kernel `takes_numbers`, NumPy's become arrays on a GPU."""
         spec, rank, step = plan.operands[number], place.rank, plan.step(number)
         self.box = plan.box(number, rank)
         self._takes_part = rank in plan.mesh._positions
         self._shape = shape_of(self.box) if self.box or self._takes_part else (0,)
         self._buffers, self._dtype = place.buffers, spec.dtype
         self._sharded = isinstance(spec, ArraySpec)
-        self._is_number = not self._sharded and not spec.shape and place.device == "cpu"
+        takes_numbers |= place.device == "cpu"
+        self._is_number = not self._sharded and not spec.shape and takes_numbers
         self._algorithm = algorithm_for(step, place.communicator, place.device) if step else None
         self.moves, self.in_place = step is not None, self._is_number
         """`in_place` is whether the operand's own block is just what is needed."""

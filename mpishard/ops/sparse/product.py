@@ -62,16 +62,18 @@ class _Routine:
         data, pattern = operands[1].local, Pattern(*(each.local for each in operands[2:]))
         x = self._fetch(operands[0]).astype(frame.spec.dtype, copy=False)
         if self._exchanges and (group := group_of(self._mesh, self._rows)):
-            x = self._with_ghosts(group, x, pattern)
+            x = self._with_ghosts(group, x, pattern, _listed(operands[-1]))
         if not (data.size and x.size):
             return frame.wrap(buffers.xp.zeros(frame.shape, x.dtype))
         arrays = data.astype(x.dtype, copy=False), pattern.indices, pattern.indptr
         block = buffers.csr(arrays, (frame.shape[0], len(x)))
         return frame.wrap(frame.own(block @ x, []))
 
-    def _with_ghosts(self, group: Communicator, x: Array, pattern: Pattern[Array]) -> Array:
-        buffers, row, counts = self._buffers, x.shape[1:], to_host(pattern.counts).tolist()
-        way = tuple(counts), row, x.dtype, buffers.device
+    def _with_ghosts(
+        self, group: Communicator, x: Array, pattern: Pattern[Array], counts: tuple[int, ...]
+    ) -> Array:
+        buffers, row = self._buffers, x.shape[1:]
+        way = counts, row, x.dtype, buffers.device
         ghosts = buffers.empty((len(pattern.ghosts), *row), x.dtype)
         algorithm = group.routine((_exchange, *way), _exchange, group, *way)
         Task(algorithm, buffers, x[pattern.sends], ghosts).run()
@@ -79,6 +81,14 @@ class _Routine:
         extended = buffers.empty((len(x) + len(ghosts), *row), x.dtype)
         buffers.xp.concatenate([ghosts[:before], x, ghosts[before:]], out=extended)
         return extended
+
+
+def _listed(counts: Block) -> Any:
+    """Read only once, since that waits for a GPU."""
+    known = (counts.owner or counts).unchanged()
+    if _listed not in known:
+        known[_listed] = tuple(to_host(counts.local).tolist())
+    return known[_listed]
 
 
 def _exchange(

@@ -20,6 +20,8 @@ _CACHED_BYTES = 1 << 20
 _LEAST_PATCHES = 64
 """With fewer columns, a matrix product is bound by reading the weights."""
 _MOST_BYTES = 4 << 20
+_DEVICE_BYTES = 128 << 20
+"""The same on a GPU, where it must take much longer to fill than a kernel takes to start."""
 
 
 def _convolve_rule(a: Spec, v: Spec, *, start: int, stop: int) -> Rule:
@@ -33,11 +35,30 @@ def _convolve_rule(a: Spec, v: Spec, *, start: int, stop: int) -> Rule:
 def convolve_p(context: KernelContext, a: Array, v: Array, *, start: int, stop: int) -> Any:
     """`numpy.convolve(a, v)[start:stop]`."""
     count = len(context.elements["i"])
-    if len(a) == count + len(v) - 1:
-        return context.xp.convolve(a, v, "valid")
-    # Padding with zeros instead would turn an infinite weight into NaN.
     first = start + context.elements["i"].start - context.boxes[0][0].start
-    return context.xp.convolve(a, v, "full")[first : first + count]
+    if context.xp is not np:
+        return _convolved_on_device(context, a, v, first)
+    if len(a) == count + len(v) - 1:
+        return np.convolve(a, v, "valid")
+    # Padding with zeros instead would turn an infinite weight into NaN.
+    return np.convolve(a, v, "full")[first : first + count]
+
+
+def _convolved_on_device(context: KernelContext, a: Array, v: Array, first: int) -> Array:
+    """By sums of products. CuPy goes by FFT, which spreads a NaN or a large element over the block."""
+    xp, out, ends = context.xp, context.empty(), len(v) - 1
+    exact = np.dtype(np.float32) if out.dtype == np.float16 else out.dtype
+    padded, present = xp.zeros(len(a) + 2 * ends, exact), xp.zeros(len(a) + 2 * ends, bool)
+    padded[ends : ends + len(a)], present[ends : ends + len(a)] = a, True
+    weights, step = v[::-1, None].astype(exact), _DEVICE_BYTES // (len(v) * exact.itemsize) + 1
+    for at in range(0, len(out), step):
+        part = out[at : at + step]
+        taps, counted = (
+            xp.lib.stride_tricks.as_strided(x[first + at :], (len(v), len(part)), x.strides * 2)
+            for x in (padded, present)
+        )
+        part[...] = xp.where(counted, taps * weights, exact.type(0)).sum(0, exact)
+    return out
 
 
 @record
@@ -93,7 +114,8 @@ def conv_general_dilated_p(
     held = tuple(context.boxes[0][dim] for dim in how.lhs_order[2:])
     windows = (range(out.shape[2]), *(context.elements[dim] for dim in range(len(held))))
 
-    count = _windows_at_once(groups * weights.shape[2] * exact.itemsize, shape_of(windows))
+    room = _CACHED_BYTES if context.xp is np else _DEVICE_BYTES
+    count = _windows_at_once(room, groups * weights.shape[2] * exact.itemsize, shape_of(windows))
     for start in range(0, size_of(windows), count):
         for tile in stretch(windows, start, min(start + count, size_of(windows))):
             some = images[:, :, tile[0].start : tile[0].stop]
@@ -135,9 +157,9 @@ def _grouped(x: Array, groups: int, by_batch: bool) -> Array:
     return x.reshape(batch, groups, features // groups, *space).transpose(1, 2, 0, *rest)
 
 
-def _windows_at_once(patch_bytes: int, shape: tuple[int, ...]) -> int:
+def _windows_at_once(room: int, patch_bytes: int, shape: tuple[int, ...]) -> int:
     """In whole rows or images where those fit, so that the tiles are few."""
-    count = max(_CACHED_BYTES // patch_bytes, min(_LEAST_PATCHES, _MOST_BYTES // patch_bytes), 1)
+    count = max(room // patch_bytes, min(_LEAST_PATCHES, _MOST_BYTES // patch_bytes), 1)
     row = next(n for dim in range(len(shape) + 1) if (n := prod(shape[dim:])) <= count)
     return count - count % row
 

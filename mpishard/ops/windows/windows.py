@@ -49,7 +49,11 @@ def sliding_window_view_p(
     context: KernelContext, x: Array, *, lengths: tuple[int, ...], axes: tuple[int, ...]
 ) -> Any:
     """A view of the block; or where its windows reach into other blocks, of a copy with that halo."""
-    return context.xp.lib.stride_tricks.sliding_window_view(x, lengths, axes) if axes else x
+    if context.xp is np:
+        return np.lib.stride_tricks.sliding_window_view(x, lengths, axes) if axes else x
+    # CuPy's own sorts the axes without their lengths, and refuses one that is named twice.
+    strides = (*x.strides, *(x.strides[axis] for axis in axes))
+    return context.xp.lib.stride_tricks.as_strided(x, context.results[0].shape, strides)
 
 
 def _pad_rule(x: Spec, value: Spec, *, slidings: Slidings) -> Rule:

@@ -10,20 +10,26 @@ import ctypes
 import functools
 import sys
 import threading
+from collections import Counter
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
 from . import _forward, _raw, _tables
 
+__version__ = "14.3.0"
 _POISON = 0x5A
 
 
 class Stream:
     def __init__(self, non_blocking=False):
-        self._queue = []
+        self._queue, self.ptr = [], id(self)
 
     def synchronize(self):
+        _thread.counts["waits"] += 1
+        self._finish()
+
+    def _finish(self):
         queue, self._queue = self._queue, []
         with np.errstate(all="ignore"):
             for work in queue:
@@ -40,7 +46,7 @@ class Stream:
 class _Thread(threading.local):
     def __init__(self):
         self.streams, self.device = [Stream()], 0
-        self.bytes_to_host = 0
+        self.counts = Counter()
 
 
 _thread = _Thread()
@@ -48,7 +54,22 @@ gpu_count = 2
 
 
 def _queue(work):
+    _thread.counts["launches"] += 1
     _thread.streams[-1]._queue.append(work)
+
+
+def _catch_up(waits=False):
+    """Before the stand-in looks at values. It counts as a wait only if CuPy looks at them too."""
+    _thread.counts["waits"] += waits
+    _thread.streams[-1]._finish()
+
+
+def _spoil_if_overlapping(target, source):
+    """Between like arrays without gaps, a copy is a memcpy, which knows nothing of overlaps."""
+    if isinstance(source, np.ndarray) and target.flags.forc and target.dtype == source.dtype:
+        alike = (target.shape, target.strides) == (source.shape, source.strides)
+        if alike and target.ctypes.data != source.ctypes.data and np.shares_memory(target, source):
+            _queue(lambda: target.ravel("K").view(np.uint8).fill(_POISON))
 
 
 def _inner(value):
@@ -157,7 +178,11 @@ class ndarray:
     def __setitem__(self, index, value):
         index = _forward.host_index(index, self.shape)
         if _is_basic(index):
-            _kernel(lambda cells: cells, value, out=self[index])
+            target = self[index]
+            if np.isscalar(value) and value == 0 and target.flags.c_contiguous:
+                value = 0  # By memset, which loses the sign.
+            _kernel(lambda cells: cells, value, out=target)
+            _spoil_if_overlapping(target._memory, _inner(value))
             return
         places = np.arange(self.size).reshape(self.shape)[index]
         values = np.broadcast_to(asarray(value, self.dtype)._memory, places.shape)
@@ -183,7 +208,7 @@ class ndarray:
         out = np.empty(self.shape, self.dtype) if out is None else out
         assert (type(out), out.shape, out.dtype) == (np.ndarray, self.shape, self.dtype)
         assert out.flags.c_contiguous
-        _thread.bytes_to_host += out.nbytes
+        _thread.counts["bytes_to_host"] += out.nbytes
         _queue(lambda: out.__setitem__(..., self._memory))
         if blocking:
             _thread.streams[-1].synchronize()
@@ -192,6 +217,7 @@ class ndarray:
     def set(self, host):
         assert (type(host), host.shape, host.dtype) == (np.ndarray, self.shape, self.dtype)
         assert self.flags.c_contiguous, "Cannot set to non-contiguous array"
+        _thread.counts["uploads"] += 1
         _queue(lambda: self._memory.__setitem__(..., host))
 
 
@@ -266,7 +292,7 @@ def _upload(value, dtype):
         return ndarray(np.asarray(owner))
     host = np.asarray(value, dtype)
     uploaded = empty(host.shape, host.dtype)
-    uploaded.set(host)
+    uploaded.set(host) if host.ndim else uploaded.fill(host[()])
     return uploaded
 
 
@@ -285,6 +311,8 @@ def copyto(dst, src, casting="same_kind", where=None):
     target, source, mask = _inner(dst), _inner(src), True if where is None else _inner(where)
     np.copyto(np.empty_like(target), source, casting, mask)  # So that errors come at once.
     _queue(lambda: np.copyto(target, source, casting, mask))
+    if where is None:
+        _spoil_if_overlapping(target, source)
 
 
 def may_share_memory(a, b):
@@ -306,18 +334,21 @@ def RawKernel(code, name, options=()):
 
 
 class csr_matrix:
-    def __init__(self, arg1, shape=None):
-        self._arrays, self.shape = tuple(map(_inner, arg1)), shape
-        if self._arrays[0].dtype.char not in "?fdFD":
-            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
-        assert self._arrays[1].dtype == self._arrays[2].dtype == np.int32, "CuPy would truncate"
+    def __init__(self, arg1, shape=None, dtype=None):
+        self.shape = shape or arg1
+        if shape is not None:
+            self.data, self.indices, self.indptr = arg1
+            _catch_up(waits=True)  # To check the row pointers.
 
     def __matmul__(self, x):
         from scipy.sparse import csr_array
 
-        dense = _inner(x)
-        found = empty((self.shape[0], *x.shape[1:]), np.result_type(self._arrays[0], dense), "F")
-        _queue(lambda: np.copyto(found._memory, csr_array(self._arrays, self.shape) @ dense))
+        dense, *arrays = map(_inner, (x, self.data, self.indices, self.indptr))
+        if self.data.dtype.char not in "?fdFD":
+            raise ValueError("Only bool, float32, float64, complex64 and complex128 are supported")
+        assert self.indices.dtype == self.indptr.dtype == np.int32, "CuPy would truncate"
+        found = empty((self.shape[0], *x.shape[1:]), np.result_type(arrays[0], dense), "F")
+        _queue(lambda: np.copyto(found._memory, csr_array((*arrays,), self.shape) @ dense))
         return found
 
 
@@ -379,12 +410,16 @@ cuda = SimpleNamespace(
 )
 
 
-def bytes_to_host():
-    """All that this thread has copied from the device so far."""
-    return _thread.bytes_to_host
+def counts():
+    """This thread's waits, uploads, launches and bytes_to_host so far."""
+    return _thread.counts.copy()
+
+
+def modules():
+    parts = fft, linalg, lib, lib.stride_tricks, *_cupyx().values()
+    return {"cupy": sys.modules[__name__]} | {each.__name__: each for each in parts}
 
 
 def install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", sys.modules[__name__])
-    for module in (fft, linalg, lib, lib.stride_tricks, *_cupyx().values()):
-        monkeypatch.setitem(sys.modules, module.__name__, module)
+    for name, module in modules().items():
+        monkeypatch.setitem(sys.modules, name, module)

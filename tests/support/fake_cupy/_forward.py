@@ -7,7 +7,7 @@ import numpy as np
 
 from support import fake_cupy as xp
 
-from . import _tables
+from . import _quirks, _tables
 
 
 def _names(text):
@@ -25,6 +25,8 @@ _VIEWS = _names("""reshape ravel view transpose permute_dims swapaxes moveaxis r
     expand_dims broadcast_to diagonal real imag as_strided sliding_window_view shape ndim size
     result_type can_cast iscomplexobj isrealobj""")
 _DEFERRED = _names("sum take copy zeros ones")
+_WAITING = _names("""nonzero flatnonzero argwhere compress extract unique bincount histogram
+    histogramdd unravel_index ravel_multi_index repeat sliding_window_view""")
 _PYTHON_RESULTS = _names("shape ndim size can_cast iscomplexobj isrealobj isscalar next_fast_len")
 _QUANTILES = "averaged_inverted_cdf", "closest_observation", "interpolated_inverted_cdf"
 
@@ -66,22 +68,12 @@ def _unwrap(parameter, value, seen, function):
     return xp._inner(value)
 
 
-def _restrict(name, args, options):
+def _restrict(name, options):
     """Where CuPy refuses a value, or has another default. Changes `options`."""
-    if name in ("sort", "argsort"):
-        if options.get("kind") not in (None, "stable"):
-            raise ValueError("the only kind of sort is 'stable'")
-        options["kind"] = "stable"
-    elif name == "put":
+    if name == "put":
         options.setdefault("mode", "wrap")
     elif name in ("quantile", "percentile") and options.get("method") in _QUANTILES:
         raise ValueError(f"no method {options['method']}")
-    elif name == "histogram" and isinstance(options.get("bins"), str):
-        raise NotImplementedError("bins by name")
-    elif name == "interp" and not args[0].flags.c_contiguous:
-        raise NotImplementedError("x must be contiguous")
-    elif name == "sliding_window_view" and options.get("writeable"):
-        raise NotImplementedError("writeable windows")
 
 
 def _linalg(function, args, options):
@@ -101,15 +93,12 @@ def _linalg(function, args, options):
     return found * np.nan
 
 
-def _take(a, indices, axis=None, out=None):
-    """Indices wrap around. NumPy's mode="wrap" would count a poisoned one down for years."""
-    length = a.size if axis is None else a.shape[axis]
-    return a.take(np.asarray(indices).astype(np.intp) % max(length, 1), axis, out)
-
-
 def _function(name, text, source):
     signature = _signature(text)
-    function, is_method = _take if name == "take" else getattr(source, name), source is np.ndarray
+    is_method = source is np.ndarray
+    function = (_quirks.METHODS if is_method else _quirks.FUNCTIONS).get(
+        name, getattr(source, name)
+    )
 
     def forward(*given, **keywords):
         extra = {}
@@ -129,9 +118,9 @@ def _function(name, text, source):
                 options[key] = _unwrap(key, value, seen, name)
         if name == "arange" or (name == "reshape" and not is_method):
             args += [options.pop(key) for key in ("stop", "shape") if key in options]
-        if is_method and name == "sort" and not args[0].flags.c_contiguous:
-            raise NotImplementedError("only a contiguous array is sorted in place")
-        _restrict(name, args, options)
+        _restrict(name, options)
+        if name in _WAITING:
+            xp._catch_up(waits=True)
         spoil = options.pop("overwrite_x", False)
 
         def run():
@@ -149,7 +138,7 @@ def _function(name, text, source):
             if _owner(found, seen) is not None:
                 return wrap(found, seen)
             return xp._kernel(run)
-        xp.cuda.get_current_stream().synchronize()
+        xp._catch_up()
         found = run()
         if spoil:
             xp._kernel(lambda: xp._POISON, out=seen[0])
@@ -189,7 +178,7 @@ def host_index(index, shape):
     """An index for NumPy, in which arrays of integers wrap around."""
     index = index if isinstance(index, tuple) else (index,)
     if any(isinstance(each, xp.ndarray) for each in index):
-        xp.cuda.get_current_stream().synchronize()
+        xp._catch_up(waits=any(getattr(each, "dtype", None) == "?" for each in index))
     parts = [each._memory if isinstance(each, xp.ndarray) else each for each in index]
     parts = [np.array(p, None if p else int) if isinstance(p, list | tuple) else p for p in parts]
     widths = [
@@ -220,12 +209,14 @@ class ufunc:
         def hollow(each):
             return np.empty(0, each.dtype) if isinstance(each, np.ndarray) else each
 
-        options = {"dtype": dtype, "casting": casting}
+        def call(inputs, outs):
+            return _quirks.call_ufunc(self._function, [*inputs], (*outs,), dtype, casting)
+
         with np.errstate(all="ignore"):
-            samples = self._function(*map(hollow, inputs), out=tuple(map(hollow, given)), **options)
+            samples = call(map(hollow, inputs), map(hollow, given))
         samples = samples if self.nout > 1 else (samples,)
         outs = [xp.empty(shape, s.dtype) if o is None else o for o, s in zip(outs, samples)]
-        xp._queue(lambda: self._function(*inputs, out=tuple(o._memory for o in outs), **options))
+        xp._queue(lambda: call(inputs, (o._memory for o in outs)))
         return tuple(outs) if self.nout > 1 else outs[0]
 
     def _only(self, method, **known):

@@ -11,6 +11,8 @@ _SHIM = """
 #include <string.h>
 #define __global__
 #define __device__
+#define __shared__
+#define __syncthreads()
 static const struct { unsigned x; } gridDim{1}, blockDim{1}, blockIdx{0}, threadIdx{0};
 static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 """

@@ -2,6 +2,8 @@
 
 Each thread has one element of the dimensions that are kept, and a share of those that are reduced.
 It leaves its own partial result, so no atomics are needed, and every run rounds alike.
+A loop without reductions can go in tiles of its last two dimensions instead. There a thread walks down
+a column, which spares it the divisions that find an element.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,6 +16,8 @@ from mpishard.ops.loops.loop import Loop
 
 NAME = "fused"
 OPTIONS = ("--fmad=false",)  # NumPy rounds after a product.
+TILE = 24, 256
+"""Rows and columns. In doubles, that is all the shared memory that a block may declare."""
 
 _PRELUDE = """
 typedef bool b1; typedef float f4; typedef double f8;
@@ -29,6 +33,17 @@ _FORMS = {"pick": "{} ? {} : {}", "negate": "-{}", "cast": "{}", "rarely": "{} ?
 _WIDER = {"f4": "f8", "c8": "c16"}
 
 
+class Variant(NamedTuple):
+    """What a kernel takes for granted, beyond its loop."""
+
+    exponents: tuple[tuple[int, float], ...] = ()
+    numbers: tuple[int, ...] = ()
+    """The inputs that are passed by value."""
+    in_tiles: bool = False
+    reach: tuple[int, ...] | None = None
+    """How far it reads beside its one output. So far from a tile's edges, it writes to a second."""
+
+
 class CudaSource(NamedTuple):
     """The kernel takes `parts`, the shape, each array and its strides, and then the numbers."""
 
@@ -41,17 +56,17 @@ class CudaSource(NamedTuple):
     """By the number of each reduced output, the type of its partial results."""
 
 
-def cuda_source(loop: Loop, exponents: tuple[tuple[int, float], ...] = ()) -> CudaSource:
+def cuda_source(loop: Loop, variant: Variant) -> CudaSource:
     """Raises `Unsupported`."""
     reduced = {output.axes for output in loop.outputs if output.reduction}
     if len(reduced) > 1:
         raise Unsupported(reduced)
-    return _Writer(loop, body_of(loop, exponents)).source(next(iter(reduced), ()))
+    return _Writer(loop, variant).source(next(iter(reduced), ()))
 
 
 class _Writer:
-    def __init__(self, loop: Loop, body: Body) -> None:
-        self._loop, self._body = loop, body
+    def __init__(self, loop: Loop, variant: Variant) -> None:
+        self._loop, self._variant, self._body = loop, variant, body_of(loop, variant.exponents)
         self._arrays: list[str] = []
         self._numbers: list[str] = []
         self._partials: dict[int, str] = {}
@@ -61,19 +76,22 @@ class _Writer:
     def source(self, axes: tuple[int, ...]) -> CudaSource:
         inputs = [self._input(slot, *each) for slot, each in enumerate(self._body.slots)]
         each = [*_lines(self._body, "v", lambda slot, part: inputs[slot][part]), *self._delivery()]
-        dims = range(self._loop.ndim)
-        kept = [dim for dim in dims if dim not in axes]
-        parameters = ["i8 parts", *(f"i8 n{dim}" for dim in dims), *self._arrays, *self._numbers]
+        lines = self._tiles(each) if self._variant.in_tiles else self._flat(each, axes)
+        sizes = ["i8 parts", *(f"i8 n{dim}" for dim in range(self._loop.ndim))]
+        parameters = ", ".join([*sizes, *self._arrays, *self._numbers])
+        text = "\n".join([f'extern "C" __global__ void {NAME}({parameters}) {{', *lines, "}"])
+        return CudaSource(_PRELUDE + text, axes, self._body.slots, self._partials)
+
+    def _flat(self, each: list[str], axes: tuple[int, ...]) -> list[str]:
+        kept = [dim for dim in range(self._loop.ndim) if dim not in axes]
         # Neighbouring threads take neighbouring elements.
-        share = (
-            "t % parts, j = t / parts" if dims and dims[-1] in axes else "t / kept, j = t % kept"
-        )
-        lines = [
-            f'extern "C" __global__ void {NAME}({", ".join(parameters)}) {{',
+        is_inner = self._loop.ndim - 1 in axes
+        share = "t % parts, j = t / parts" if is_inner else "t / kept, j = t % kept"
+        return [
             f"const i8 kept = {_elements(kept)}, reduced = {_elements(axes)};",
             "const i8 threads = i8(gridDim.x) * blockDim.x;",
             "for (i8 t = i8(blockIdx.x) * blockDim.x + threadIdx.x; t < kept * parts; t += threads) {",
-            f"const i8 part = {share};",
+            f"const i8 part = {share if axes else '0, j = t'};",
             *_unravelled("j", kept),
             *self._before,
             "for (i8 r = part; r < reduced; r += parts) {",
@@ -81,12 +99,49 @@ class _Writer:
             *each,
             "}",
             *self._after,
-            "}}",
+            "}",
         ]
-        return CudaSource(_PRELUDE + "\n".join(lines), axes, self._body.slots, self._partials)
+
+    def _tiles(self, each: list[str]) -> list[str]:
+        (*outer, down, across), (height, width) = range(self._loop.ndim), TILE
+        declared, reach = [], self._variant.reach
+
+        def walk(lines: list[str]) -> list[str]:
+            return [
+                "for (int column = threadIdx.x; column < columns; column += blockDim.x) {",
+                f"#pragma unroll {1 if reach is None else 4}",
+                "for (int row = 0; row < rows; row++) {",
+                f"const i8 at{down} = top + row, at{across} = left + column;",
+                *lines,
+                "}}",
+            ]
+
+        work = walk(each)
+        if reach is not None:
+            kind = kind_of(self._loop.outputs[0].dtype)
+            (target,), (spare,) = self._element("out0", kind), self._element("spare", kind)
+            inside = " && ".join(
+                f"{at} >= {far} && {at} < {length - far}"
+                for at, far, length in zip(("row", "column"), reach[-2:], TILE)
+            )
+            declared = [f"__shared__ {kind} held[{height}][{width}];"]
+            store = f"if ({inside}) {target} = held[row][column]; else {spare} = held[row][column];"
+            work += ["__syncthreads();", *walk([store])]
+        return [
+            *declared,
+            f"const i8 high = (n{down} + {height - 1}) / {height};",
+            f"const i8 wide = (n{across} + {width - 1}) / {width};",
+            f"for (i8 t = blockIdx.x; t < {_elements(outer)} * high * wide; t += gridDim.x) {{",
+            *_unravelled("t / (high * wide)", outer),
+            f"const i8 top = t / wide % high * {height}, left = t % wide * {width};",
+            f"const int rows = n{down} - top < {height} ? n{down} - top : {height};",
+            f"const int columns = n{across} - left < {width} ? n{across} - left : {width};",
+            *work,
+            "}",
+        ]
 
     def _input(self, slot: int, number: int, kind: str) -> list[str]:
-        if not self._loop.inputs[number].weak:
+        if number not in self._variant.numbers:
             return self._element(f"in{slot}", kind)
         names = [f"number{slot}_{part}" for part in range(len(parts_of(kind)))]
         self._numbers += map("{} {}".format, parts_of(kind), names)
@@ -95,6 +150,9 @@ class _Writer:
     def _delivery(self) -> Iterator[str]:
         for n, (_, dtype, reduction, _) in enumerate(self._loop.outputs):
             kind, values = kind_of(dtype), [f"v{each}" for each in self._body.results[n]]
+            if self._variant.reach is not None:
+                yield f"held[row][column] = {values[0]};"
+                continue
             if reduction is None:
                 yield from map("{} = {};".format, self._element(f"out{n}", kind), values)
                 continue

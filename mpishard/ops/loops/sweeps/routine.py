@@ -20,6 +20,7 @@ from mpishard.layout.spec import ArraySpec
 from mpishard.ops.core import ERRSTATE, Block, Frame, guarded
 from mpishard.ops.loops.choice import Kernels
 from mpishard.ops.loops.codegen import faults
+from mpishard.ops.loops.device import as_argument
 from mpishard.ops.loops.scalar import KINDS
 from mpishard.ops.loops.sweeps.dependences import Dependences
 from mpishard.ops.loops.sweeps.strips import Strips
@@ -88,7 +89,7 @@ class SweepRoutine:
             )
             found.append(x.local if type(x) is Block else x)
         if self._buffers.device != "cpu":
-            found = [self._buffers.adopt(x) if hasattr(x, "dtype") else x for x in found]
+            found = [as_argument(x, self._buffers) for x in found]
         for n in self._written:
             operands[self._fields[n].source].before_write()
         for n, (_, start) in self._totals.items():

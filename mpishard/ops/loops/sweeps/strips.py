@@ -15,6 +15,7 @@ from mpishard.ops.loops.choice import Kernels
 from mpishard.ops.loops.loop import Kernel
 from mpishard.ops.loops.sweeps.dependences import Dependences
 from mpishard.ops.loops.sweeps.tiling import Tile
+from mpishard.ops.loops.sweeps.write_back import written_back
 
 COMPILED_ELEMENTS = 1 << 12
 """Of a strip, where machine code makes the calls."""
@@ -62,6 +63,8 @@ class Strips:
         self.size += -self.size % _LINE
         self._temporaries = [n for n in tile.private if sweep.fields[n].role == "temporary"]
         self._kept = list(self._pieces()) if len(self._rows) <= self._height else None
+        if self._kept and buffers.device != "cpu":
+            self._kept = written_back(self._kept, tile.calls, self._temporaries)
 
     def arrays(self, shared: list[Any], workspace: Array | None) -> list[Any]:
         """On a GPU there is no workspace, and temporaries come and go as the calls need them."""
