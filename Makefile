@@ -1,11 +1,9 @@
 # Each target makes its own virtual environment, with the mpich wheel as its MPI unless it says otherwise.
 PYTHON ?= python3
 VENV ?= .venv
-CUDA ?= 12
 BIN = $(VENV)/bin
-# The two MPIs both install an mpiexec, and CuPy's builds clash too, so none can share an environment.
+# The two MPIs both install an mpiexec, so they cannot share an environment.
 OPENMPI = $(VENV)-openmpi
-GPU = $(VENV)-cuda$(CUDA)
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile
 THROUGH_A_CONTROLLER = tests/arrays -m "spmd and not slow" -k "(2ranks or 3ranks) and not native"
@@ -14,7 +12,7 @@ SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.s
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-stand-in test-image bench bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-demo
@@ -42,8 +40,13 @@ test-cluster: $(VENV)/.has-test $(OPENMPI)/.ready
 	$(BIN)/python -m pytest tests/cluster
 	$(OPENMPI)/bin/python -m pytest tests/cluster -m "not one_mpi"
 
-test-gpu: $(GPU)/.ready
-	$(GPU)/bin/python -m pytest tests/gpu --real-gpu
+# This and bench-gpu install nothing. They take the CuPy and the MPI that PYTHON has.
+test-gpu:
+	$(PYTHON) tests/gpu/run.py
+
+test-stand-in: $(VENV)/.has-test
+	$(BIN)/python tests/gpu/run.py --stand-in --seconds 70
+	PYTHONPATH=tests/support/as_cupy:tests $(BIN)/python benchmarks/gpu.py --side 300
 
 test-image:
 	docker/check_image.sh $(BUILD_OPTIONS)
@@ -60,8 +63,8 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/service.py
 
-bench-gpu: $(GPU)/.ready
-	$(GPU)/bin/python benchmarks/run.py --device cuda
+bench-gpu:
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
@@ -79,9 +82,9 @@ lint: $(VENV)/.has-lint
 	done
 
 clean:
-	rm -rf $(VENV) $(OPENMPI) $(VENV)-cuda* build
+	rm -rf $(VENV) $(OPENMPI) build
 
-$(BIN)/pip $(OPENMPI)/bin/pip $(GPU)/bin/pip:
+$(BIN)/pip $(OPENMPI)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
@@ -90,8 +93,4 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 
 $(OPENMPI)/.ready: pyproject.toml | $(OPENMPI)/bin/pip
 	$(@D)/bin/python -m pip install --quiet --editable ".[openmpi,test]"
-	touch $@
-
-$(GPU)/.ready: pyproject.toml | $(GPU)/bin/pip
-	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,test]" "cupy-cuda$(CUDA)x[ctk]"
 	touch $@

@@ -11,11 +11,9 @@ from rich.console import Console
 from rich.table import Table
 
 from mpishard.bench.jobs import run_job
-from mpishard.bench.targets import GPU_TARGETS, MOVES, TARGETS
+from mpishard.bench.targets import MOVES, TARGETS
 from mpishard.errors import LaunchError
 from mpishard.planner.units import size_text, time_text
-
-GIB_SCALE = 8  # Of the transpose's own 128 MiB.
 
 
 def table_of(cases, scale):
@@ -50,25 +48,6 @@ def table_of(cases, scale):
     return table
 
 
-def gpu_table():
-    table = Table("work", box=box.MARKDOWN)
-    for heading in ("ranks", "plain", "device copy", "mpishard", "ratio", "to", "at most"):
-        table.add_column(heading, justify="right")
-    for ranks, rival, limit in GPU_TARGETS:
-        result = run_job(ranks, "time_case", case="transpose", scale=GIB_SCALE, device="cuda")
-        seconds = result["seconds"]
-        ratio = seconds["mpishard"] / seconds[rival]
-        table.add_row(
-            f"{result['title']}, {'x'.join(map(str, result['shape']))}",
-            str(ranks),
-            *(time_text(seconds[name]) for name in ("plain", "floor", "mpishard")),
-            f"{ratio:.2f}",
-            "device copy" if rival == "floor" else rival,
-            f"{limit:.2f}{' MISSED' * (ratio > limit)}",
-        )
-    return table
-
-
 def import_time(statement):
     """With bytecode, as pip installs it: the first run writes any that is missing."""
     code = (
@@ -89,18 +68,10 @@ def main():
     parser.add_argument(
         "--scales", type=int, nargs="+", default=[1, 10], help="multiples of the bytes"
     )
-    parser.add_argument(
-        "--device", choices=["cpu", "cuda"], default="cpu", help="cuda checks the two GPU targets"
-    )
     options = parser.parse_args()
     console = Console(width=150)
     if unknown := set(options.cases) - TARGETS.keys():
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    if options.device == "cuda":
-        if options.cases or options.scales != parser.get_default("scales"):
-            parser.error("the GPU targets have their own case and size")
-        console.print(gpu_table())
-        return
     for scale in options.scales:
         console.print(table_of(options.cases or (TARGETS if scale == 1 else MOVES), scale))
     for statement in ("import mpishard", "from mpishard import *"):

@@ -55,7 +55,7 @@ def pytest_configure(config):
     os.environ["MPISHARD_CACHE_DIR"] = str(jobs.ROOT / "build" / "kernels")  # Not the user's own.
     if hasattr(config, "workerinput"):  # Under xdist, every job competes with another test.
         os.environ.update(jobs.SHARED_CORES)
-    config.addinivalue_line("markers", "host: it is about host memory, so --on-device skips it")
+    config.addinivalue_line("markers", "host: it needs host memory, so --on-device skips it")
     if config.getoption("--on-device"):
         config.pluginmanager.register(device.OnDevice(config.getoption("--real-gpu")))
     if on_real_ranks(config):

@@ -193,7 +193,7 @@ def _warmed(contest: Contest, by_hand: Callable[[Any], Array]) -> Contest:
     """Compiles, so that memory is measured without that. The others take a step too, to keep level."""
     contest.mpishard()
     contest.plain()
-    if not find_spec("numba"):
+    if not (contest.rig.on_host and find_spec("numba")):
         return contest
 
     def with_numba() -> Array:

@@ -26,7 +26,7 @@ class Rows:
         return block[1 - self.first : len(block) - 1 + self.last]
 
     def exchange(self, *blocks: Array) -> None:
-        for block in blocks:
+        for block in blocks if self._comm.size > 1 else ():
             self._comm.Sendrecv(block[-2], self._above, 0, block[0], self._below, 0)
             self._comm.Sendrecv(block[1], self._below, 1, block[-1], self._above, 1)
 

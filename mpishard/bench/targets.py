@@ -43,14 +43,18 @@ TARGETS |= {name.replace("jit", "method"): TARGETS[name] for name in TARGETS if 
 
 
 class GpuTarget(NamedTuple):
-    """For rows to columns of 1 GiB."""
-
+    case: str
+    side: int
     ranks: int
-    rival: str
-    ratio: float
+    ratios: dict[str, float]
+    """At most, by the contestant that it is held against."""
 
 
-GPU_TARGETS = (GpuTarget(2, "plain", 0.6), GpuTarget(1, "floor", 1.2))
+GPU_TARGETS = (
+    GpuTarget("jit-jacobi", 16384, 1, {"floor": 1.3, "plain": 0.3}),
+    GpuTarget("transpose", 11586, 1, {"floor": 1.2}),  # Of 1 GiB.
+    GpuTarget("transpose", 11586, 2, {"plain": 0.6}),
+)
 
 NATIVE_TARGET = 1.1
 """The default algorithm's time over the `native` one's, between hosts."""

@@ -186,6 +186,7 @@ def test_subclasses_keep_their_meaning_or_are_refused(ranks):
 
 
 @pytest.mark.spmd
+@pytest.mark.host
 def test_products_leave_the_range_as_numpys_do(ranks):
     rng, big, small = np.random.default_rng(ranks), 1e200, 1e-200
     lines = [[0, 0, big, big], [small, 1, big, big, -2], [big, big, 0, 0], [big, 1, small, small]]

@@ -57,7 +57,9 @@ def edges(dtype):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="NVRTC's wheel is for Linux")
-def test_nvrtc_compiles_every_function():
+def test_nvrtc_compiles_every_function(real_gpu):
+    if real_gpu:
+        pytest.skip("CuPy compiles them in the other tests")
     path = next(f for f in files("nvidia-cuda-nvrtc-cu12") if f.name == "libnvrtc.so.12")
     nvrtc = ctypes.CDLL(str(path.locate()))
 
@@ -75,6 +77,9 @@ def test_nvrtc_compiles_every_function():
     assert [status(cuda_source(every_function(dtype), Variant()).text) for dtype in TYPES] == [
         0
     ] * len(TYPES)
+    copy = Loop(3, (Input(np.dtype(float)),), (), (Output(0, np.dtype(float)),))
+    for reach in (None, (0, 1, 1)):
+        assert status(cuda_source(copy, Variant(in_tiles=True, reach=reach)).text) == 0
     assert status("no program") != 0
 
 
@@ -153,3 +158,36 @@ def test_a_sweep_with_functions_rolls_and_complex_numbers(cupy):
     assert len(ms.jit(step).lower(u).kernels) == 1
     (wave, total), wanted = ms.jit(step)(u), step(a)
     assert_matches((wave.gather(), total), wanted, 1e-11)
+
+
+def jacobi(u):
+    u[1:-1, 1:-1] = (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]) / 4
+
+
+def upwind(u):
+    u[:, 2:, :-1] -= np.float32(0.3) * (u[:, :-2, 1:] - u[:, 1:-1, :-1])
+
+
+def across_planes(u):
+    u[1:] += 0.5 * u[:-1]
+
+
+@pytest.mark.usefixtures("compiler")
+@pytest.mark.spmd(1, 2, algorithms=[""], real=False)
+@pytest.mark.parametrize(
+    ("step", "shape", "reach"),
+    [
+        (jacobi, (251, 531), (1, 1)),
+        pytest.param(upwind, (4, 74, 514), (0, 2, 1), marks=pytest.mark.slow),
+        pytest.param(across_planes, (6, 50, 514), None, marks=pytest.mark.slow),
+    ],
+)
+def test_a_stencil_in_place_makes_one_pass(cupy, monkeypatch, step, shape, reach):
+    reaches, in_place = set(), CudaKernel.in_place
+    if ms.rank() == 0:
+        monkeypatch.setattr(CudaKernel, "in_place", lambda *a: reaches.add(a[1]) or in_place(*a))
+    a = np.random.default_rng(0).random(shape)
+    u = ms.shard(a, ms.Sharding(ms.make_mesh((-1,), ("x",), device="cuda"), "x"))
+    ms.jit(step)(u), step(a)
+    np.testing.assert_array_equal(u.gather(), a)
+    assert ms.rank() or reaches == {reach} - {None}

@@ -6,6 +6,7 @@ import pytest
 import mpishard as ms
 from mpishard.executor.context import Context
 from mpishard.executor.memory.buffers import to_host
+from mpishard.executor.memory.gpus import use_own_gpu
 from mpishard.layout.mesh import line
 
 is_default = False
@@ -26,7 +27,7 @@ def held(dtype):
 
 
 def seen(block):
-    return to_host(block) if is_default else block
+    return to_host(block) if is_default and hasattr(block, "__cuda_array_interface__") else block
 
 
 def is_refusal(error):
@@ -35,31 +36,37 @@ def is_refusal(error):
     return refuses and any(words in str(error) for words in _REFUSALS)
 
 
+def _default_mesh(context):
+    return context.chosen_mesh or line(context.world.size)._at(context.place(device="cuda"))
+
+
 class OnDevice:
-    """The plugin."""
+    """The plugin. The tests in tests/gpu choose their devices themselves."""
 
     def __init__(self, is_real):
-        global is_default, rounding
-        is_default, rounding = True, 1e-14 if is_real else None
-        self._patches = patches = pytest.MonkeyPatch()
-        if not is_real:
+        self._is_real = is_real
+
+    def pytest_sessionstart(self):
+        if self._is_real:
+            try:
+                use_own_gpu(0, whole_job=True)
+            except ms.LaunchError as error:
+                pytest.exit(str(error))
+
+    @pytest.fixture(autouse=True)
+    def on_the_device(self, request, monkeypatch):
+        if request.path.parent.name == "gpu":
+            return
+        if request.node.get_closest_marker("host"):
+            pytest.skip("it needs host memory")
+        if not self._is_real:
             from support import fake_cupy
 
-            fake_cupy.install(patches)
-
-        def default_mesh(context):
-            place = context.place(device="cuda")
-            return context.chosen_mesh or line(context.world.size)._at(place)
-
-        patches.setitem(ms.make_mesh.__kwdefaults__, "device", "cuda")
-        patches.setattr(Context, "default_mesh", property(default_mesh))
-
-    def pytest_unconfigure(self):
-        self._patches.undo()
-
-    def pytest_runtest_setup(self, item):
-        if item.get_closest_marker("host"):
-            pytest.skip("it is about host memory")
+            fake_cupy.install(monkeypatch)
+        monkeypatch.setitem(globals(), "is_default", True)
+        monkeypatch.setitem(globals(), "rounding", 1e-14 if self._is_real else None)
+        monkeypatch.setitem(ms.make_mesh.__kwdefaults__, "device", "cuda")
+        monkeypatch.setattr(Context, "default_mesh", property(_default_mesh))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self):

@@ -8,6 +8,7 @@ import os
 import tracemalloc
 
 import numpy as np
+import pytest
 
 import mpishard as ms
 from mpishard.executor.client import client
@@ -134,6 +135,8 @@ def received(action):
 
 def peak(action):
     """The most memory that a rank adds. Simulated ranks share a process, so there it is the mean."""
+    if device.is_default:
+        pytest.skip("only host memory is traced")
     mesh = ms.make_mesh((-1,), ("x",))
     mesh._place.buffers.pool.clear()
     mesh._place.buffers.drop_scratch()

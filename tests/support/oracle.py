@@ -8,7 +8,7 @@ from support import device
 
 
 def assert_same(found, wanted):
-    found = device.seen(found)
+    found, wanted = device.seen(found), device.seen(wanted)
     assert isinstance(found, np.ndarray)
     np.testing.assert_array_equal(found, wanted, strict=True)
 

@@ -13,8 +13,7 @@ from mpishard.arrays.core.calling import complete, splits_in
 from mpishard.arrays.core.dispatch import implements
 from mpishard.arrays.core.views import transposed
 from mpishard.arrays.shard_map.wrapper import shard_map
-from mpishard.executor.context import place_of
-from mpishard.executor.memory.buffers import as_array
+from mpishard.executor.memory.buffers import to_host
 from mpishard.layout.sharding import Sharding, default_sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import assembled
@@ -40,9 +39,9 @@ def apply_along_axis(
         check_replicable("apply_along_axis", each._value.spec)
 
     def on_line(line: Any, *wholes: Any) -> Any:
-        values = given | dict(zip(extras, wholes))
+        values = given | dict(zip(extras, map(to_host, wholes)))
         named = {name: values[name] for name in kwargs}
-        return as_array(func1d(line, *map(values.get, range(len(args))), **named))
+        return to_host(func1d(to_host(line), *map(values.get, range(len(args))), **named))
 
     def mapped(function: Any, x: ShardedArray, sharding: Sharding, expected: Any) -> Any:
         known: Any = pick_form(tuple, expected)()  # jit needs the shape and dtype beforehand.
@@ -57,9 +56,10 @@ def apply_along_axis(
         sharding = assembled(arr.mesh, others, arr.dtype).sharding
 
     def on_block(block: Any, *wholes: Any) -> Any:
-        found = np.zeros_like(block, model.dtype, order="C", shape=block.shape[:-1] + model.shape)
+        block, *plain = map(to_host, (block, *wholes))  # A GPU would wait at every line.
+        found = np.zeros(block.shape[:-1] + model.shape, model.dtype)
         for index in np.ndindex(block.shape[:-1]):
-            found[index] = on_line(block[index], *wholes)
+            found[index] = on_line(block[index], *plain)
         return found
 
     result = mapped(
@@ -71,8 +71,7 @@ def apply_along_axis(
 def _guessed(on_line: Callable[..., Any], *arrays: ShardedArray) -> Any:
     """The shape and dtype for a line of ones. A program raises if the real first line gives others."""
     with pushed(None), np.errstate(all="ignore"):
-        xp = place_of(arrays[0].mesh).buffers.xp
-        found = on_line(*(xp.ones(each.shape, each.dtype) for each in arrays))
+        found = on_line(*(np.ones(each.shape, each.dtype) for each in arrays))
     return found.shape, found.dtype
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete, is_split, splits_in
 from mpishard.arrays.shard_map.wrapper import shard_map
+from mpishard.executor.memory.buffers import to_host
 from mpishard.layout.box import Shape
 from mpishard.layout.sharding import Sharding, default_sharding
 from mpishard.layout.spec import ArraySpec
@@ -51,7 +52,8 @@ def on_blocks(
     def call(*blocks: Any) -> tuple[Any, ...]:
         if mesh.coords is None:
             return (None,) * count
-        found = function(*blocks)
+        # It is SciPy's or pandas', which take no CuPy arrays.
+        found = function(*(to_host(x) if n in loops else x for n, x in enumerate(blocks)))
         return found if count > 1 else (found,)
 
     def mapped(kernel: Any, values: Sequence[Any], lay: Callable[[Shape], Sharding]) -> Any:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support import draw
+from support.device import seen
 from support.oracle import CONSTANT, UNTOUCHED, assert_holds, assert_same, shown_elements
 
 import mpishard as ms
@@ -98,7 +99,7 @@ def test_large_faces(shape, halo):
     x = ms.shard(a, Sharding(ms.make_mesh((-1,), ("x",)), *axes, halo=halo))
     x.update_halo("wrap")
     window = tuple(slice(s.start, s.stop + 2 * width) for s, width in zip(x.index, halo))
-    assert np.array_equal(x.padded, np.pad(a, [(n, n) for n in halo], "wrap")[window])
+    assert np.array_equal(seen(x.padded), np.pad(a, [(n, n) for n in halo], "wrap")[window])
 
 
 @pytest.mark.spmd(4)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support import draw
+from support.device import seen
 from support.oracle import assert_close, assert_holds, assert_same, reduced
 
 import mpishard as ms
@@ -68,7 +69,7 @@ def test_large_reductions(dtype):
         out = ms.empty(a.shape, dtype, sharding=target)
         for _ in range(2):
             x.reshard(target, out=out)
-            assert np.array_equal(out.local, a[out.index] * mesh.size + sum(range(mesh.size)))
+            assert np.array_equal(seen(out.local), a[out.index] * mesh.size + sum(range(mesh.size)))
 
 
 @pytest.mark.parametrize("length", [1, 3000])
@@ -123,6 +124,7 @@ def test_one_reduction_turns_into_another(ranks):
     assert_holds(x.reshard(Sharding(mesh, "x")), np.full(3, float(ranks)))
 
 
+@pytest.mark.host
 def test_what_a_partial_array_refuses():
     mesh = ms.make_mesh((-1,), ("x",))
     x = ms.ones(4, sharding=Sharding(mesh, partial="x", halo=1))

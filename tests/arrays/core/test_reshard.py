@@ -165,6 +165,7 @@ def test_caches_keep_no_array_alive():
 
 
 @pytest.mark.spmd(2)
+@pytest.mark.host
 def test_repr_needs_no_other_rank():
     x = ms.zeros((5, 4), sharding=rows_and_columns()[0])
     if ms.rank() == 1:

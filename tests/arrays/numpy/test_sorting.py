@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support import draw
+from support.device import seen
 from support.differential import assert_matches, check, peak, received, scattered
 
 import mpishard as ms
@@ -78,7 +79,7 @@ def test_long_lanes_are_cut_exactly_whatever_their_sample_suggests(ranks):
     ):
         x = np.sort(in_rows(a))
         assert n // ranks <= x.local.size <= n // ranks + 1
-        assert np.array_equal(x.local, np.sort(a)[x.index], equal_nan=True)
+        assert np.array_equal(seen(x.local), np.sort(a)[x.index], equal_nan=True)
 
 
 @on_four

@@ -78,6 +78,7 @@ def test_a_partial_array_is_reduced_before_it_is_read(ranks):
 
 
 @pytest.mark.spmd(algorithms=[""])
+@pytest.mark.host
 def test_an_error_in_one_block_is_raised_on_every_rank():
     x = ms.shard(np.arange(12))
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
@@ -103,6 +104,7 @@ def test_results_lie_in_memory_in_the_order_asked_for(order):
 
 
 @pytest.mark.spmd(1, 2, algorithms=[""])
+@pytest.mark.host
 def test_slices_of_long_rows_leave_numpys_settings_alone():
     a = np.arange(300 * 402.0).reshape(300, 402)
     x, size = ms.shard(a, ms.Sharding(ms.make_mesh((-1,), ("x",)), "x")), np.getbufsize()

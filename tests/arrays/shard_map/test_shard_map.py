@@ -21,6 +21,7 @@ def line():
     return mesh, Sharding(mesh, "x")
 
 
+@pytest.mark.host
 def test_filters_give_what_they_give_on_the_whole_array():
     ndimage = pytest.importorskip("scipy.ndimage")
     rng = np.random.default_rng(ms.rank_count())

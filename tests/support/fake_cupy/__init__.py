@@ -309,7 +309,8 @@ def ascontiguousarray(a, dtype=None):
 
 def copyto(dst, src, casting="same_kind", where=None):
     target, source, mask = _inner(dst), _inner(src), True if where is None else _inner(where)
-    np.copyto(np.empty_like(target), source, casting, mask)  # So that errors come at once.
+    with np.errstate(all="ignore"):
+        np.copyto(np.empty_like(target), source, casting, mask)  # So that errors come at once.
     _queue(lambda: np.copyto(target, source, casting, mask))
     if where is None:
         _spoil_if_overlapping(target, source)
@@ -317,6 +318,10 @@ def copyto(dst, src, casting="same_kind", where=None):
 
 def may_share_memory(a, b):
     return np.may_share_memory(_inner(a), _inner(b))
+
+
+def shares_memory(a, b):
+    return np.shares_memory(_inner(a), _inner(b))
 
 
 def RawKernel(code, name, options=()):

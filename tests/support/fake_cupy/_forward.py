@@ -72,6 +72,8 @@ def _restrict(name, options):
     """Where CuPy refuses a value, or has another default. Changes `options`."""
     if name == "put":
         options.setdefault("mode", "wrap")
+    elif name == "solve_triangular":
+        options.setdefault("check_finite", False)
     elif name in ("quantile", "percentile") and options.get("method") in _QUANTILES:
         raise ValueError(f"no method {options['method']}")
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,12 +17,28 @@ _SHIM = """
 static const struct { unsigned x; } gridDim{1}, blockDim{1}, blockIdx{0}, threadIdx{0};
 static double __longlong_as_double(long long bits) { double x; memcpy(&x, &bits, 8); return x; }
 """
+_KEPT = Path(__file__).parents[3] / "build" / "stand-in"
 
 
 @functools.cache
 def built(source):
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder) / "kernel.so"
-        command = "c++", "-xc++", "-", "-shared", "-fPIC", "-ffp-contract=off", "-w", "-o", library
-        subprocess.run(command, input=_SHIM + source, text=True, check=True, timeout=60)
-        return ctypes.CDLL(str(library))
+    text = _SHIM + source
+    library = _KEPT / f"{hashlib.sha256(text.encode()).hexdigest()}.so"
+    if not library.exists():
+        _KEPT.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=_KEPT) as folder:
+            draft = Path(folder) / "kernel.so"
+            command = (
+                "c++",
+                "-xc++",
+                "-",
+                "-shared",
+                "-fPIC",
+                "-ffp-contract=off",
+                "-w",
+                "-o",
+                draft,
+            )
+            subprocess.run(command, input=text, text=True, check=True, timeout=60)
+            draft.replace(library)
+    return ctypes.CDLL(str(library))
