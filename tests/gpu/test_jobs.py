@@ -34,12 +34,13 @@ def python(*words, **options):
     return jobs.output(jobs.run(sys.executable, *words, timeout=200, **options))
 
 
+@pytest.mark.slow
 @pytest.mark.one_mpi
 @pytest.mark.parametrize(
     "command",
     [
         ("mpishard", "run", "-n", 2, "--numpy"),
-        pytest.param(("mpishard.numpy",), marks=pytest.mark.slow),
+        ("mpishard.numpy",),
     ],
     ids=["run", "module"],
 )

@@ -33,6 +33,7 @@ CASES = {
     "select": (lambda x: np.select([x < 2, x < 5], [0.5, x], -x), N),
     "interp": (lambda x: np.interp(x.reshape(6, 2)[:, 0], [1, 9], [2, 4], 0.5, 9.5), N),
     "remainder": (lambda x: [x % 0.1, x // 0.1, *divmod(-x, 0.3), x % np.inf, 2 // x], N * 1.0),
+    "spacing": (lambda x: [np.spacing(x - 3.0), np.spacing((x - 3).astype("f2"))], N),
     "fmod": (lambda x: np.fmod(x - 2**62, 7), N),
     "dtype": (lambda x: [np.less(x, 5, dtype=bool), np.add(x, 0.1, dtype="f4")], N),
     "logic": (lambda x: [np.logical_not(x), np.logical_and(x, 1j)], N * 1j),

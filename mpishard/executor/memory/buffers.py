@@ -59,7 +59,12 @@ class Buffers:
         self._workspaces: list[Bytes] = []
 
     def check(self, dtype: np.dtype[Any]) -> None:
-        """Raise if this device cannot hold the dtype."""
+        """Raise if this device cannot hold the dtype. A controller can tell that without CuPy."""
+        if self.device != "cpu" and not (dtype.char in "?bBhHiIlLqQefdFD" and dtype.isnative):
+            raise ShardingError(
+                f"a GPU cannot hold dtype {dtype}: CuPy has only booleans, and numbers in the "
+                "machine's byte order.\nConvert the array with astype, or keep it on a 'cpu' mesh."
+            )
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         """Memory for a result or a temporary."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from mpishard.errors import ShardingError
 from mpishard.executor.memory.buffers import Array, Buffers, Pairs
 from mpishard.executor.memory.gpus import load_cupy
 from mpishard.executor.memory.uploads import Uploads
@@ -24,13 +23,6 @@ class CudaBuffers(Buffers):
         self.xp: ModuleType = load_cupy()
         self._staged: Buffers | None = None
         self._uploads = Uploads(self.xp)
-
-    def check(self, dtype: np.dtype[Any]) -> None:
-        if dtype.char not in "?bBhHiIlLqQefdFD" or not dtype.isnative:
-            raise ShardingError(
-                f"a GPU cannot hold dtype {dtype}: CuPy has only booleans, and numbers in the "
-                "machine's byte order.\nConvert the array with astype, or keep it on a 'cpu' mesh."
-            )
 
     def empty(self, shape: Shape, dtype: np.dtype[Any]) -> Array:
         block: Array = self.xp.empty(shape, dtype)  # CuPy has a pool of its own.

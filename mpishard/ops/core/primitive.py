@@ -94,14 +94,22 @@ class Primitive:
     def plan(self, *specs: Spec, **parameters: Any) -> Plan:
         """Kept with the ranks of the sharded operands. Without one there is little to work out."""
         if not (self._memoised and (place := _place_among(specs))):
-            return self.planner(*specs, **parameters)
+            return self._new_plan(specs, parameters)
         key = (self, *parameters, *map(exact, (*parameters.values(), *specs)))
         try:
             plan: Plan | None = place.communicator.prepared.get(key)
         except TypeError:
-            return self.planner(*specs, **parameters)
+            return self._new_plan(specs, parameters)
         if plan is None:
-            place.communicator.prepare(key, plan := self.planner(*specs, **parameters))
+            place.communicator.prepare(key, plan := self._new_plan(specs, parameters))
+        return plan
+
+    def _new_plan(self, specs: Sequence[Spec], parameters: Parameters) -> Plan:
+        """A result that its device cannot hold is refused here, even if the call is then put off."""
+        plan = self.planner(*specs, **parameters)
+        for each in plan.results:
+            if place := _place_among([each]):
+                place.buffers.check(each.dtype)
         return plan
 
     def routine(self, operands: Sequence[Any], parameters: Parameters) -> Any:

@@ -11,6 +11,7 @@ from mpishard.ops.core.operands import no_elements, spec_of
 from mpishard.ops.loops.functions import clip, select
 
 _LOGICAL = np.logical_and, np.logical_or, np.logical_xor, np.logical_not
+_EXACT_POWERS: dict[Any, str] = {-1: "reciprocal", 0.5: "sqrt", 1: "positive", 2: "square"}
 
 
 def on_device(function: Any, buffers: Buffers) -> Callable[..., Any]:
@@ -56,7 +57,7 @@ def as_argument(value: Any, buffers: Buffers) -> Any:
         return value
     if value.ndim:
         return buffers.adopt(value)
-    number = value[()]
+    number = np.asarray(value)[()]
     buffers.check(np.asarray(number).dtype)
     return number
 
@@ -66,8 +67,8 @@ def _ufunc(
 ) -> Any:
     """The plan has checked the casts. CuPy would choose a loop by its result's dtype alone."""
     name, dtype, signature = ufunc.__name__, options.get("dtype"), options.get("signature")
-    own = getattr(xp, name, None) or getattr(import_module("cupyx.scipy.special"), name, None)
-    if own is None:
+    own: Any = getattr(xp, name, None) or getattr(import_module("cupyx.scipy.special"), name, None)
+    if own is None and ufunc not in _UFUNCS:
         raise TypeError(
             f"{name} is not supported on a GPU, since CuPy lacks it.\n"
             'Reshard the array to a mesh with device="cpu" first.'
@@ -86,7 +87,7 @@ def _ufunc(
             x.astype(kind, copy=False) if hasattr(x, "astype") else kind.type(x)
             for x, kind in zip(operands, loop)
         ]
-        if (found := _UFUNCS.get(ufunc, lambda *_: None)(xp, *operands)) is not None:
+        if ufunc in _UFUNCS and (found := _UFUNCS[ufunc](xp, *operands)) is not None:
             return found
     if not isinstance(own, xp.ufunc):
         return own(*operands)
@@ -124,9 +125,18 @@ def _fmod(xp: Any, a: Any, b: Any) -> Any:
     return xp.where((rest != 0) & ((a < 0) != (b < 0)), rest - b, rest)
 
 
-def _power(xp: Any, a: Any, b: Any) -> None:
+def _spacing(xp: Any, x: Any) -> Any:
+    """NumPy steps away from zero, except in half precision."""
+    down = (x < 0) & (x.dtype != np.float16)
+    return xp.nextafter(x, xp.where(down, x.dtype.type(-np.inf), x.dtype.type(np.inf))) - x
+
+
+def _power(xp: Any, a: Any, b: Any) -> Any:
+    """CUDA's `pow` is slow, and does not round a square correctly."""
     if b.dtype.kind == "i" and a.size and (b < 0).any():
         raise ValueError("Integers to negative integer powers are not allowed.")
+    is_short = b.dtype.kind in "fc" and isinstance(b, np.generic) and b in _EXACT_POWERS
+    return getattr(xp, _EXACT_POWERS[b])(a) if is_short else None
 
 
 def _select(xp: Any, dtype: np.dtype[Any], *operands: Any) -> Any:
@@ -155,6 +165,7 @@ _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.divmod: _divmod,
     np.fmod: _fmod,
     np.power: _power,
+    np.spacing: _spacing,
 }
 """Each takes operands of its loop's dtypes, and gives None where CuPy's own will do."""
 _COMPOSITES: dict[Any, Callable[..., Any]] = {select: _select, clip: _clip}

@@ -173,7 +173,7 @@ def _caller(function: Any, options: Options, masked: bool) -> Callable[..., None
         if function is np.copyto:
             np.copyto(*outs, *elements, **keywords, **mask)
         elif function is cast:
-            np.copyto(*outs, *elements, casting="unsafe")
+            np.copyto(outs[0], elements[0], casting="unsafe")
         elif takes_out:
             function(*elements, out=tuple(outs), **keywords, **mask)
         else:

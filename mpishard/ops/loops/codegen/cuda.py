@@ -67,7 +67,7 @@ class CudaKernel:
             return
         for far, length, after in zip(reach[-2:], TILE, ([slice(None)], [])):
             for at in range(-far, far):
-                edges = (..., slice(at % length, None, length), *after)
+                edges: Any = (..., slice(at % length, None, length), *after)
                 target[edges] = spare[edges]
 
     def __call__(self, shape: Shape, inputs: Sequence[Any], outputs: Sequence[Array]) -> None:
