@@ -13,7 +13,7 @@ is_default = False
 rounding = None
 """The least tolerance for floats. A real GPU has its own math library, and contracts a * b + c."""
 
-_REFUSALS = "a GPU cannot hold", "not supported on a GPU", "CuPy has no"
+_REFUSALS = "a GPU cannot hold", "not supported on a GPU", "CuPy has no", "a GPU multiplies"
 _SUBSTITUTES = {"m": "i8", "M": "i8", "S": "u1", "U": "i4", "V": "i2", "f": "f8", "c": "c16"}
 
 

@@ -10,6 +10,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import arraylike, holds_sharded, is_split, lifted
 from mpishard.arrays.core.dispatch import unsupported
 from mpishard.arrays.shard_map.wrapper import shard_map
+from mpishard.executor.memory.buffers import to_host
 from mpishard.layout.sharding import default_sharding
 from mpishard.layout.spec import ArraySpec
 from mpishard.layout.splits import everybody
@@ -79,9 +80,11 @@ class vectorize(np.vectorize):
             sharding = each.sharding if is_split(each) else sharding
         specs = [ArraySpec(arrays[0].shape, np.dtype(each), sharding) for each in otypes]
         to, shapes = (sharding, specs[0]) if len(specs) == 1 else ([sharding] * len(specs), specs)
-        return shard_map(np.vectorize(on_elements, otypes), sharding, to, out_shapes=shapes)(
-            *arrays
-        )
+
+        def on_blocks(*blocks: Any) -> Any:
+            return np.vectorize(on_elements, otypes)(*map(to_host, blocks))
+
+        return shard_map(on_blocks, sharding, to, out_shapes=shapes)(*arrays)
 
 
 def _first_types(function: Any, arrays: tuple[ShardedArray, ...]) -> list[np.dtype[Any]]:

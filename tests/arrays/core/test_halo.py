@@ -127,6 +127,7 @@ def test_empty_arrays_and_arrays_without_a_halo():
     assert_holds(y, np.arange(3))
 
 
+@pytest.mark.host
 def test_bad_input_changes_nothing():
     halo = Sharding(ms.make_mesh((-1,), ("x",)), "x", halo=1)
     x = with_sentinels(np.arange(6, dtype="i1"), halo)

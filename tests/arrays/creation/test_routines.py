@@ -156,7 +156,7 @@ def test_layouts_and_copies():
     for wrong in (
         lambda: ms.asarray([1], copy=False),
         lambda: ms.zeros(2, order="K"),
-        lambda: ms.ones(2, device="cuda"),
+        lambda: ms.ones(2, device="cuda" if x.mesh.device == "cpu" else "cpu"),
     ):
         with pytest.raises(ValueError, match=r"copy|order|device"):
             wrong()

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support import draw
+from support.device import seen
 from support.differential import assert_matches, check, peak, received, scattered
 
 import mpishard as ms
@@ -95,7 +96,7 @@ def test_the_inverse_retraces_the_moves(ranks, shape, axes, count):
         assert v.sharding == u.sharding
         assert len(there) == len(back) == (count if ranks > 1 else 0)
         assert shape == (12, 9) or set(there + back) <= {"all_to_all"}
-        np.testing.assert_allclose(v.local, u.local, atol=1e-4)
+        np.testing.assert_allclose(seen(v.local), seen(u.local), atol=1e-4)
 
 
 @on_four
@@ -133,7 +134,7 @@ def test_long_lines_are_accurate_and_stay_split(n):
     assert_matches(spectrum, np.fft.rfft(a), 1e-14)
     back = np.fft.irfft(spectrum, n)
     assert back.sharding == spectrum.sharding == x.sharding
-    np.testing.assert_allclose(back.local, x.local, rtol=0, atol=1e-13)
+    np.testing.assert_allclose(seen(back.local), seen(x.local), rtol=0, atol=1e-13)
 
 
 @pytest.mark.spmd(3, algorithms=[""], real=False)

@@ -84,6 +84,7 @@ def test_sliding_windows(ranks):
 
 
 @pytest.mark.spmd(3, algorithms=[""])
+@pytest.mark.host  # On a GPU, a block counts as lent for ever once `.local` has been taken.
 def test_sliding_windows_never_show_old_values():
     a = np.arange(24).reshape(6, 4)
     x = ms.shard(a)
