@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
-from support import draw
+from support import device, draw
 from support.graphs import EXPRESSIONS
 
 import mpishard as ms
 from mpishard.ops.loops.choice import WORTH_COMPILING
 from mpishard.ops.loops.codegen.body import TYPES
 from mpishard.ops.loops.codegen.compiled import Table
+from mpishard.ops.loops.codegen.cuda import CudaKernel
 
 SHAPES = [(140_001,), (401, 353), (15_001, 3, 3), (9, 5, 4, 807), (5, 7, 3, 11, 13, 9)]
 
@@ -27,9 +28,10 @@ def functions_of(dtype):
     ],
 )
 def test_every_function_in_every_kind_of_fusion(monkeypatch, name):
-    runs, run = [], Table.run
+    compiled = (CudaKernel, "__call__") if device.is_default else (Table, "run")
+    runs, run = [], getattr(*compiled)
     if ms.rank() == 0:
-        monkeypatch.setattr(Table, "run", lambda table: runs.append(1) or run(table))
+        monkeypatch.setattr(*compiled, lambda *given: runs.append(1) or run(*given))
     ms.barrier()
     for case in range(draw.ROUNDS):
         check_formulas(np.random.default_rng([TYPES.index(name), case]), np.dtype(name))
