@@ -45,7 +45,7 @@ test-gpu:
 	$(PYTHON) tests/gpu/run.py
 
 test-stand-in: $(VENV)/.has-test
-	$(BIN)/python tests/gpu/run.py --stand-in --seconds 70
+	$(BIN)/python tests/gpu/run.py --stand-in --seconds 60
 	PYTHONPATH=tests/support/as_cupy:tests $(BIN)/python benchmarks/gpu.py --side 300
 
 test-image:
