@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -12,10 +12,10 @@ from mpi4py import MPI
 
 from mpishard.bench.cases import Contest
 from mpishard.bench.rig import Call, Rig
+from mpishard.bench.turns import in_turns
 
 CASE_SECONDS = 4.0
 _SAMPLE_SECONDS = 0.01  # Short calls are repeated this long, so that the barrier does not count.
-_LEAST_SAMPLES = 9
 
 
 def measure(contest: Contest, duration: float = CASE_SECONDS) -> dict[str, Any]:
@@ -49,15 +49,8 @@ def round_robin(
 ) -> dict[str, float]:
     """Median seconds of the slowest rank for each call. The one named `pace` sets the repeats."""
     repeats = max(1, round(_SAMPLE_SECONDS / _seconds(rig, calls[pace], 3)))
-    samples: dict[str, list[float]] = {name: [] for name in calls}
-    order = list(calls)
-    while (
-        len(samples[pace]) < _LEAST_SAMPLES or repeats * sum(map(sum, samples.values())) < duration
-    ):
-        for name in order:
-            samples[name].append(_seconds(rig, calls[name], repeats))
-        order = [order[0], *order[:0:-1]]  # So that each follows each of the others as often.
-    return {name: median(times) for name, times in samples.items()}
+    timers = {name: partial(_seconds, rig, call, repeats) for name, call in calls.items()}
+    return in_turns(timers, duration / repeats)
 
 
 def _seconds(rig: Rig, call: Call, repeats: int) -> float:
