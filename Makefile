@@ -6,6 +6,7 @@ BIN = $(VENV)/bin
 # The two MPIs both install an mpiexec, and CuPy's builds clash too, so none can share an environment.
 OPENMPI = $(VENV)-openmpi
 GPU = $(VENV)-cuda$(CUDA)
+PEERS = $(VENV)-peers
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile
 THROUGH_A_CONTROLLER = tests/arrays -m "spmd and not slow" -k "(2ranks or 3ranks) and not native"
@@ -14,7 +15,7 @@ SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.s
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-image bench bench-peers bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-demo
@@ -60,6 +61,9 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/service.py
 
+bench-peers: $(PEERS)/.ready
+	$(PEERS)/bin/python benchmarks/peers/run.py $(OPTIONS)
+
 bench-gpu: $(GPU)/.ready
 	$(GPU)/bin/python benchmarks/run.py --device cuda
 
@@ -79,9 +83,9 @@ lint: $(VENV)/.has-lint
 	done
 
 clean:
-	rm -rf $(VENV) $(OPENMPI) $(VENV)-cuda* build
+	rm -rf $(VENV) $(OPENMPI) $(PEERS) $(VENV)-cuda* build
 
-$(BIN)/pip $(OPENMPI)/bin/pip $(GPU)/bin/pip:
+$(BIN)/pip $(OPENMPI)/bin/pip $(PEERS)/bin/pip $(GPU)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
@@ -90,6 +94,14 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 
 $(OPENMPI)/.ready: pyproject.toml | $(OPENMPI)/bin/pip
 	$(@D)/bin/python -m pip install --quiet --editable ".[openmpi,test]"
+	touch $@
+
+$(PEERS)/.ready: pyproject.toml | $(PEERS)/bin/pip
+	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,plot]" jax "dask[array]" numba
+	@$(@D)/bin/python -m pip install --quiet mpi4py-fft || { \
+		echo "mpi4py-fft did not install. It is built from source, with a C compiler, Python's headers and FFTW."; \
+		echo "On Debian: apt-get install gcc python3-dev libfftw3-dev. For an FFTW of your own, set FFTW_ROOT."; \
+		exit 1; } >&2
 	touch $@
 
 $(GPU)/.ready: pyproject.toml | $(GPU)/bin/pip

@@ -18,11 +18,17 @@ from mpishard.errors import LaunchError
 from mpishard.launch.launcher import THREAD_VARIABLES, usable_cores
 
 ONE_THREAD = dict.fromkeys(THREAD_VARIABLES, "1")
+# mpishard keeps freed blocks for reuse, and NumPy asks for huge pages. With these settings glibc does
+# both for the peers. Without them, XLA spends more time on page faults than on some of the work.
+KEPT_MEMORY = {
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.arena_max=1:glibc.malloc.mmap_max=0:"
+    f"glibc.malloc.trim_threshold={1 << 34}"
+}
 CONTESTANTS = {  # The module, its processes and their settings.
     "mpishard": ("with_mpishard", 2, ONE_THREAD),
-    "JAX": ("with_jax", 1, {}),
-    "Dask": ("with_dask", 1, ONE_THREAD),  # Its manual asks for one thread of BLAS in each task.
-    "mpi4py-fft": ("with_mpi4py_fft", 2, ONE_THREAD),
+    "JAX": ("with_jax", 1, KEPT_MEMORY),
+    "Dask": ("with_dask", 1, KEPT_MEMORY | ONE_THREAD),  # Its manual asks for one BLAS thread.
+    "mpi4py-fft": ("with_mpi4py_fft", 2, KEPT_MEMORY | ONE_THREAD),
 }
 PACKAGES = "mpishard", "jax", "dask", "numba", "mpi4py-fft", "numpy", "scipy", "mpi4py"
 ROW_SECONDS = 6
@@ -35,7 +41,8 @@ def measure(name, shape, workers, folder, duration):
     for who, ask in workers.items():
         if trials := ask("prepare", name, shape, expected):
             timers[who] = partial(ask, "sample")
-            forms = (f"{form}: {figure(1000 * trials[form])}" for form in sorted(trials, key=trials.get))
+            ranked = sorted(trials, key=trials.get)
+            forms = (f"{form}: {figure(1000 * trials[form])}" for form in ranked)
             print(f"{name}, {who}, in ms | {' | '.join(forms)}", file=sys.stderr)
     expected.unlink()  # Else the system writes it to disk while the row is timed.
     return in_turns(timers, duration)
@@ -55,8 +62,9 @@ def table_line(title, shape, seconds):
     ours, *peers = (seconds.get(who) for who in CONTESTANTS)
     fastest = min(filter(None, peers))
     times = [figure(1000 * each) if each else "" for each in (ours, *peers)]
-    ratio = f"**{ours / fastest:.2f}**{', lost' * (round(ours / fastest, 2) > 1)}"
-    return f"| {title}, {shape_text(shape)} | {' | '.join(times)} | {ratio} |"
+    ratio = round(ours / fastest, 2)
+    verdict = f"**{figure(ratio) if ratio >= 10 else f'{ratio:.2f}'}**{', lost' * (ratio > 1)}"
+    return f"| {title}, {shape_text(shape)} | {' | '.join(times)} | {verdict} |"
 
 
 def main():
@@ -82,7 +90,9 @@ def main():
         for name in options.rows or ROWS:
             row = ROWS[name]
             shape, duration = (row.quick_shape, 0) if options.quick else (row.shape, ROW_SECONDS)
-            lines.append(table_line(row.title, shape, measure(name, shape, workers, folder, duration)))
+            lines.append(
+                table_line(row.title, shape, measure(name, shape, workers, folder, duration))
+            )
     print("", *lines, "", sep="\n")
     print(f"The versions are {', '.join(f'{each} {version(each)}' for each in PACKAGES)}.")
 

@@ -20,8 +20,9 @@ def block_of(result):
 
 
 def _persisted(x, count):
-    # Each chunk is a copy of its own, so that Dask cannot hand out views of one array.
-    return da.from_array(x, chunks={0: len(x) // count} | dict.fromkeys(range(1, x.ndim), -1), name=False).map_blocks(np.copy).persist()
+    # Each chunk has memory of its own, as those that Dask has loaded or computed do.
+    chunks = len(x) // count, *x.shape[1:]
+    return da.from_array(x, chunks, name=False).map_blocks(np.copy).persist()
 
 
 def _chunked(function, *arrays, counts=CHUNK_COUNTS):
@@ -55,11 +56,11 @@ def jacobi(u, steps):
 
 
 def _stepping(u, steps):
-    depth = {0: steps if u.npartitions > 1 else 0}
+    depth, meta = {0: steps if u.npartitions > 1 else 0}, np.empty((0, 0))
 
     def advance():
         nonlocal u
-        u = u.map_overlap(_smoothed, depth, boundary="none", steps=steps, meta=np.empty((0, 0))).persist()
+        u = u.map_overlap(_smoothed, depth, boundary="none", steps=steps, meta=meta).persist()
         return u
 
     return advance
@@ -67,7 +68,7 @@ def _stepping(u, steps):
 
 def softmax(x):
     yield from _chunked(work.softmax, x)
-    for form, call in _chunked(lambda x: x.map_blocks(work.softmax, meta=x._meta), x):
+    for form, call in _chunked(lambda rows: rows.map_blocks(work.softmax, meta=x[:0]), x):
         yield f"{form}, map_blocks", call
 
 
@@ -86,7 +87,8 @@ def _rfftn(x):
 def lookup(x, indices):
     yield from _chunked(work.lookup, x, indices, counts=[2])
     whole, chunks = dask.delayed(x, name="table"), _persisted(indices, 2)
-    yield "2 chunks, map_blocks", lambda: da.map_blocks(np.take, whole, chunks, meta=x[:0]).persist()
+    take = partial(da.map_blocks, np.take, meta=x[:0])
+    yield "2 chunks, map_blocks", lambda: take(whole, chunks).persist()
 
 
 columns = partial(_chunked, lambda x: x.rechunk((-1, x.chunksize[0])), counts=[2])

@@ -16,7 +16,11 @@ jax.config.update("jax_enable_x64", True)
 
 COMM = None
 MESH = Mesh(jax.devices(), ("x",))
-ONE, ROWS, COLUMNS = jax.devices()[0], NamedSharding(MESH, P("x")), NamedSharding(MESH, P(None, "x"))
+ONE, ROWS, COLUMNS = (
+    jax.devices()[0],
+    NamedSharding(MESH, P("x")),
+    NamedSharding(MESH, P(None, "x")),
+)
 PLACES = {"1 device": ONE, "2 devices": ROWS}
 
 
@@ -43,14 +47,22 @@ def _in_each_place(function, *arrays):
         yield form, _compiled(function, place, *arrays)
 
 
-def _on_blocks(function, out_specs=P("x")):
-    return jax.shard_map(function, mesh=MESH, in_specs=P("x"), out_specs=out_specs)
+def _on_blocks(function, out=ROWS):
+    return jax.shard_map(function, mesh=MESH, in_specs=ROWS.spec, out_specs=out.spec)
 
 
 def columns(x):
     yield "2 devices, out_shardings", _compiled(lambda x: x, ROWS, x, out_shardings=COLUMNS)
-    rows = jax.device_put(x, ROWS)
-    yield "2 devices, device_put", lambda: jax.device_put(rows, COLUMNS).block_until_ready()
+    exchange = _on_blocks(lambda block: lax.all_to_all(block, "x", 1, 0, tiled=True), COLUMNS)
+    yield "2 devices, shard_map", _compiled(exchange, ROWS, x)
+    blocks = [shard.data for shard in jax.device_put(x, ROWS).addressable_shards]
+
+    def put():
+        # An array keeps the gathered copy that device_put makes, so each call needs a new one.
+        rows = jax.make_array_from_single_device_arrays(x.shape, ROWS, blocks)
+        return jax.device_put(rows, COLUMNS).block_until_ready()
+
+    yield "2 devices, device_put", put
 
 
 def _mean_of_neighbours(u):
@@ -62,7 +74,7 @@ def _step_by_update(u):
 
 
 def _step_by_choice(u):
-    """XLA makes one loop of this, where the update takes a loop and a copy."""
+    """XLA makes one loop of this, with no temporary array."""
     inside = jnp.pad(jnp.ones((u.shape[0] - 2, u.shape[1] - 2), bool), 1)
     return jnp.where(inside, jnp.pad(_mean_of_neighbours(u), 1), u)
 
@@ -72,35 +84,36 @@ def _with_halo(advance, depth, block):
     first = lax.axis_index("x") == 0
     edge = jnp.where(first, block[-depth:], block[:depth])
     halo = lax.ppermute(edge, "x", [(0, 1), (1, 0)])
-    wide = advance(lax.cond(first, lambda: jnp.vstack([block, halo]), lambda: jnp.vstack([halo, block])))
-    return lax.dynamic_slice_in_dim(wide, jnp.where(first, 0, depth), len(block))
+    wide = lax.cond(first, lambda: jnp.vstack([block, halo]), lambda: jnp.vstack([halo, block]))
+    return lax.dynamic_slice_in_dim(advance(wide), jnp.where(first, 0, depth), len(block))
 
 
-def _stepping(advance, place, u):
+def _stepping(advance, place, u, calls=1):
     """Two buffers take turns."""
     run = jax.jit(lambda _, u: advance(u), donate_argnums=0, keep_unused=True)
     spare, u = jax.device_put((u.copy(), u.copy()), place)
 
     def call():
         nonlocal spare, u
-        spare, u = u, run(spare, u).block_until_ready()
-        return u
+        for _ in range(calls):
+            spare, u = u, run(spare, u)
+        return u.block_until_ready()
 
     return call
 
 
 def jacobi(u, steps):
-    def loop(step, unroll, u):
-        return step(u) if steps == 1 else lax.fori_loop(0, steps, lambda _, u: step(u), u, unroll=unroll)
+    def repeated(step):
+        return step if steps == 1 else partial(lax.fori_loop, 0, steps, lambda _, u: step(u))
 
-    for name, step in {"at[].set": _step_by_update, "where": _step_by_choice}.items():
-      for unroll in 1, 2:
-        advance = partial(loop, step, unroll)
-        for form, place in PLACES.items():
-            yield f"{form}, {name} {unroll}", _stepping(advance, place, u)
-        if steps <= len(u) // 2:
-            by_hand = _on_blocks(partial(_with_halo, advance, steps))
-            yield f"2 devices, shard_map, {name} {unroll}", _stepping(by_hand, ROWS, u)
+    yield "1 device, at[].set", _stepping(repeated(_step_by_update), ONE, u)
+    yield "1 device, where", _stepping(repeated(_step_by_choice), ONE, u)
+    if steps > 1:  # A fori_loop copies its state at each trip, which costs more than a call may.
+        yield "1 device, where, a call for each step", _stepping(_step_by_choice, ONE, u, steps)
+    yield "2 devices, where", _stepping(repeated(_step_by_choice), ROWS, u)
+    if steps <= len(u) // 2:
+        by_hand = _on_blocks(partial(_with_halo, repeated(_step_by_choice), steps))
+        yield "2 devices, where, shard_map", _stepping(by_hand, ROWS, u)
 
 
 def rfftn(x):
@@ -110,12 +123,11 @@ def rfftn(x):
         planes = jnp.fft.rfftn(block, axes=(1, 2))
         return jnp.fft.fft(lax.all_to_all(planes, "x", 1, 0, tiled=True), axis=0)
 
-    yield "2 devices, shard_map", _compiled(_on_blocks(in_slabs, P(None, "x")), ROWS, x)
+    yield "2 devices, shard_map", _compiled(_on_blocks(in_slabs, COLUMNS), ROWS, x)
 
 
 def sort(x):
     yield "1 device", _compiled(partial(jnp.sort, stable=False), ONE, x)
-    yield "1 device st", _compiled(jnp.sort, ONE, x)
 
 
 chain = partial(_in_each_place, work.chain)

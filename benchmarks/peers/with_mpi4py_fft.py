@@ -47,7 +47,11 @@ def _planned(x, collapse):
     fft.forward.input_array[...] = x[fft.local_slice(False)]
     like = newDistArray(fft)
     spectrum = DistArray(
-        like.global_shape, like.subcomm, dtype=like.dtype, buffer=fft.forward.output_array, alignment=0
+        like.global_shape,
+        like.subcomm,
+        dtype=like.dtype,
+        buffer=fft.forward.output_array,
+        alignment=0,
     )
 
     def forward():
