@@ -28,7 +28,7 @@ def _persisted(x, count):
 def _chunked(function, *arrays, counts=CHUNK_COUNTS):
     for count in counts:
         given = [_persisted(each, count) for each in arrays]
-        yield f"{count} chunks", lambda given=given: function(*given).persist()
+        yield f"chunks={count}", lambda given=given: function(*given).persist()
 
 
 @numba.njit(nogil=True)
@@ -52,7 +52,7 @@ def jacobi(u, steps):
     """As in Dask's example of stencils, Numba does each chunk. One deep overlap serves all steps."""
     for count in 1, *CHUNK_COUNTS:
         if count == 1 or steps <= len(u) // count:
-            yield f"{count} chunks, Numba", _stepping(_persisted(u, count), steps)
+            yield f"Numba, chunks={count}", _stepping(_persisted(u, count), steps)
 
 
 def _stepping(u, steps):
@@ -75,7 +75,7 @@ def softmax(x):
 def matmul(a, b):
     yield from _chunked(da.matmul, a, b, counts=[2])
     rows, whole = _persisted(a, 2), _persisted(b, 1)
-    yield "2 chunks by 1", lambda: (rows @ whole).persist()
+    yield "chunks=2, times a whole matrix", lambda: (rows @ whole).persist()
 
 
 def _rfftn(x):
@@ -88,7 +88,7 @@ def lookup(x, indices):
     yield from _chunked(work.lookup, x, indices, counts=[2])
     whole, chunks = dask.delayed(x, name="table"), _persisted(indices, 2)
     take = partial(da.map_blocks, np.take, meta=x[:0])
-    yield "2 chunks, map_blocks", lambda: take(whole, chunks).persist()
+    yield "chunks=2, map_blocks", lambda: take(whole, chunks).persist()
 
 
 columns = partial(_chunked, lambda x: x.rechunk((-1, x.chunksize[0])), counts=[2])
