@@ -24,11 +24,9 @@ def columns(x):
 
 
 def jacobi(u, steps):
-    smooth = work.jacobi  # jit cannot prove a function pure that it reaches through our module.
-
     @ms.jit
     def run(u):
-        return ms.fori_loop(0, steps, lambda _, u: smooth(u, 1), u)
+        return ms.fori_loop(0, steps, lambda _, u: work.jacobi(u, 1), u)
 
     yield "jit and fori_loop", partial(run, ms.shard(u, ROWS))
 

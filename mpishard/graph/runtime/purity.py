@@ -92,6 +92,7 @@ class Reads:
     def prove(self, function: Any) -> list[Any]:
         """The data that it reads. Raises `Unproven`, unless it is pure for arguments that are data."""
         waiting, seen, attributes, data = [function], dict[int, Any](), set[str](), []
+        taken = set[tuple[ModuleType, str]]()
         while waiting:
             if is_data(value := waiting.pop()):
                 data.append(value)
@@ -100,8 +101,9 @@ class Reads:
                 waiting += self._parts(value, attributes)
             if not waiting:  # Any attribute that is named anywhere may be taken of any module.
                 modules = [each for each in seen.values() if isinstance(each, ModuleType)]
-                members = (getattr(x, n) for x in modules for n in sorted(attributes & {*dir(x)}))
-                waiting = [each for each in members if each is not None and id(each) not in seen]
+                named = [(x, name) for x in modules for name in sorted(attributes & {*dir(x)})]
+                waiting = [x for each in named if each not in taken for x in self._member(*each)]
+                taken.update(named)
         functions = (x for x in seen.values() if callable(x) and not isinstance(x, type))
         if any(not attributes.isdisjoint(getattr(x, "__dict__", ())) for x in functions):
             raise Unproven  # It keeps state on a function, as in `step.dt`.
@@ -113,6 +115,11 @@ class Reads:
             if now is not then and not (is_number(now) and exactly(now) == exactly(then)):
                 return False
         return True
+
+    def _member(self, module: ModuleType, name: str) -> list[Any]:
+        if not _is_trusted(module):
+            return [self._watch(partial(vars(module).get, name, _MISSING))]
+        return [] if (member := getattr(module, name)) is None else [member]
 
     def _parts(self, value: Any, attributes: set[str]) -> Iterable[Any]:
         """What else must be pure, for this to be."""
@@ -126,7 +133,7 @@ class Reads:
                 *value.args,
                 *(self._watch(partial(keywords.get, k)) for k in keywords),
             )
-        if _is_trusted(value):
+        if _is_trusted(value) or (type(value) is ModuleType and "__getattr__" not in vars(value)):
             return ()
         if getattr(type(value), "__module__", "").startswith("mpishard.graph.jit."):
             return (value.__wrapped__,)

@@ -18,10 +18,11 @@ from mpishard.ops.loops.codegen.body import Unsupported
 from mpishard.ops.loops.codegen.nest import NARROW
 from mpishard.ops.loops.loop import Kernel, Loop
 from mpishard.ops.loops.mixed import MixedKernel
-from mpishard.ops.loops.scalar import scalar_op
+from mpishard.ops.loops.scalar import COSTLY, scalar_op
 
 WORTH_COMPILING = 1 << 16
 """On a smaller block, a compilation would take thousands of calls to pay for itself."""
+_EVER_COMPILED = 1 << 10
 MOST_CUDA_KERNELS = 512
 """CuPy never frees their code."""
 WORTH_A_THREAD = 1 << 20
@@ -83,7 +84,7 @@ def until_it_pays(
     may_use_threads: bool,
     routine_for: Callable[[Kernels], Routine],
 ) -> Routine:
-    """A controller runs loops in NumPy until that has cost about as much as compiling them would.
+    """Small blocks, and a controller's, run in NumPy until that has cost about as much as compiling.
 
     `elements` is the size of the largest block. This counts work and reads no clock, so that all
     ranks, and all runs, change over at the same call.
@@ -93,8 +94,11 @@ def until_it_pays(
         1 + sum(scalar_op(x.function).cost for x in each.nodes) for each in loops if each.nodes
     )
     work = elements * (sum(costs) + any(x.reduction for each in loops for x in each.outputs))
-    if elements < WORTH_COMPILING or not work:
+    is_small = elements < WORTH_COMPILING
+    if not work or (is_small and (elements < _EVER_COMPILED or not all(map(_is_exact, loops)))):
         return routine_for(Kernels(buffers, is_compiled=False))
+    if is_small and accounts is None:
+        accounts = {}
 
     def compiled() -> Routine:
         kernels = Kernels(buffers, is_compiled=True)
@@ -121,6 +125,13 @@ def until_it_pays(
         return routine(operands)
 
     return run
+
+
+def _is_exact(loop: Loop) -> bool:
+    """Whether it has NumPy's bits when compiled, so that nobody can tell when that happens."""
+    are_simple = all(scalar_op(each.function).cost < COSTLY for each in loop.nodes)
+    is_real = all(each.dtype.kind != "c" for terms in (loop.inputs, loop.nodes) for each in terms)
+    return are_simple and is_real and not any(each.reduction for each in loop.outputs)
 
 
 def _host() -> Any:

@@ -1,6 +1,9 @@
 """The runner names the user's lines, lets go of memory, and keeps calls apart."""
 
 import inspect
+import sys
+import time
+import types
 import weakref
 from itertools import pairwise
 
@@ -10,9 +13,11 @@ import pytest
 import mpishard as ms
 from mpishard.executor import communicator
 from mpishard.graph.ir.graph import Graph, Instruction, Value
+from mpishard.graph.runtime import purity
 from mpishard.graph.runtime.executable import Executable
 from mpishard.ops.core import spec_of
 from mpishard.ops.creation.basic import from_local_p
+from mpishard.ops.loops import choice
 from mpishard.ops.loops.elementwise import elementwise_p, update_p
 
 pytestmark = pytest.mark.spmd(2, algorithms=[""], real=False)
@@ -114,3 +119,45 @@ def test_errstate_inside_the_function():
         ms.jit(inverse).lower(x, "raise")
     with pytest.raises(FloatingPointError):
         ms.jit(inverse)(x, "raise")
+
+
+@pytest.mark.spmd(2, algorithms=[""], real=False)
+def test_a_function_in_another_module_is_traced_and_watched():
+    helpers = types.ModuleType("helpers")
+    exec("rate = 2\ndef scale(x): return rate * x", vars(helpers))
+
+    def function(x):
+        return helpers.scale(x) + helpers.rate
+
+    (reads := purity.Reads()).prove(function)
+    compiled, x = ms.jit(function), ms.ones(3)
+    assert compiled(x).sum() == 12
+    helpers.rate = 3
+    assert compiled(x).sum() == 18
+    assert not reads.are_unchanged()
+    helpers.scale = np.negative
+    assert compiled(x).sum() == 6
+    for impure in (lambda: time.time(), lambda: np.random.default_rng(), lambda: sys.argv):
+        with pytest.raises(purity.Unproven):
+            purity.Reads().prove(impure)
+
+
+@pytest.mark.spmd(1, algorithms=[""], real=False)
+@pytest.mark.parametrize(("function", "is_compiled"), [(np.sqrt, True), (np.tanh, False)])
+def test_a_small_block_is_compiled_late_and_only_if_no_bit_changes(
+    monkeypatch, function, is_compiled
+):
+    monkeypatch.setattr(choice, "_ONE_COMPILATION", 50_000)
+    monkeypatch.setattr(choice, "_LOADING_THE_COMPILER", 0)
+    chosen, kernels, a = [], choice.Kernels, np.linspace(1, 2, 2000)
+    monkeypatch.setattr(
+        choice,
+        "Kernels",
+        lambda buffers, is_compiled: chosen.append(is_compiled) or kernels(buffers, is_compiled),
+    )
+
+    step, x = ms.jit(lambda x: function(x * 3 + 1) / 7), ms.shard(a)
+    for _ in range(9):
+        np.testing.assert_array_equal(step(x).gather(), function(a * 3 + 1) / 7)
+    assert not chosen[0]
+    assert any(chosen) == is_compiled
