@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # The two MPIs both install an mpiexec, so they cannot share an environment.
 OPENMPI = $(VENV)-openmpi
+PEERS = $(VENV)-peers
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile
 THROUGH_A_CONTROLLER = tests/arrays -m "spmd and not slow" -k "(2ranks or 3ranks) and not native"
@@ -12,7 +13,7 @@ SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.s
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-stand-in test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-script test-slow test-openmpi test-cluster test-gpu test-stand-in test-image bench bench-peers bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-demo
@@ -63,6 +64,9 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/service.py
 
+bench-peers: $(PEERS)/.ready
+	$(PEERS)/bin/python benchmarks/peers/run.py $(OPTIONS)
+
 bench-gpu:
 	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
 
@@ -82,9 +86,9 @@ lint: $(VENV)/.has-lint
 	done
 
 clean:
-	rm -rf $(VENV) $(OPENMPI) build
+	rm -rf $(VENV) $(OPENMPI) $(PEERS) build
 
-$(BIN)/pip $(OPENMPI)/bin/pip:
+$(BIN)/pip $(OPENMPI)/bin/pip $(PEERS)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
@@ -93,4 +97,12 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
 
 $(OPENMPI)/.ready: pyproject.toml | $(OPENMPI)/bin/pip
 	$(@D)/bin/python -m pip install --quiet --editable ".[openmpi,test]"
+	touch $@
+
+$(PEERS)/.ready: pyproject.toml | $(PEERS)/bin/pip
+	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,plot]" jax "dask[array]" numba
+	@$(@D)/bin/python -m pip install --quiet mpi4py-fft || { \
+		echo "mpi4py-fft did not install. It is built from source, with a C compiler, Python's headers and FFTW."; \
+		echo "On Debian: apt-get install gcc python3-dev libfftw3-dev. For an FFTW of your own, set FFTW_ROOT."; \
+		exit 1; } >&2
 	touch $@

@@ -7,6 +7,7 @@ import operator
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from itertools import product
 from math import prod
 from typing import Any
@@ -15,6 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from mpishard.arrays.core.protocols import defers_to
+from mpishard.arrays.indexing.subscripts import basic_index
 from mpishard.numpy import indexing
 from mpishard.numpy.calls import (
     NOT_DISTRIBUTED,
@@ -27,12 +29,13 @@ from mpishard.numpy.calls import (
 )
 from mpishard.numpy.growing import broadcast_shape, growing, grown, result_shape
 from mpishard.numpy.layouts import align, as_old_as
-from mpishard.numpy.lending import instruction, is_scipys, lent
+from mpishard.numpy.lending import instruction, is_scipys, lent, shares_memory
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import Storage, scattered
 from mpishard.numpy.views import Form, View
 
 _UNRESERVED = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
+_COMPAT = "array_api_compat"
 _NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _ELEMENTWISE = {np.where, np.clip, np.copyto, np.isclose, np.putmask}
 _INQUIRIES = {
@@ -65,7 +68,8 @@ def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
     if largest < limit.elements:
         if prod(shape := broadcast_shape(inputs) or ()) >= limit.elements:
             return grown(function, inputs, {}, shape, aligned=True)
-        return growing(function(*[x.fetch() if type(x) is Array else x for x in inputs]))
+        return growing(function(*[x._plain() if type(x) is Array else x for x in inputs]))
+    limit.distributed += largest
     if is_simple:
         arrays = [view.resolved() for view in views]
         if np.ndarray not in map(type, arrays) and not (len(views) > 1 and align(views, arrays)):
@@ -127,7 +131,11 @@ def _operators(name: str) -> tuple[Function, Function, Function]:
     def update(self: Array, other: Any) -> Any:
         assert in_place
         if self.size < limit.elements and getattr(other, "size", 0) < limit.elements:
-            self.store(in_place(self.fetch(), other.fetch() if type(other) is Array else other))
+            other = other._plain() if type(other) is Array else other
+            if (plain := self._small()) is None:
+                self.store(in_place(self.fetch(), other))
+            else:
+                in_place(plain, other)
             return self
         return call(in_place, (self, other), {}, elementwise=name != "matmul")
 
@@ -185,20 +193,7 @@ class Array(View):
                 *[x._stand_in() if type(x) is Array else x for x in arguments], **keywords
             )
         if function in (np.shares_memory, np.may_share_memory):
-            storages = {x.form.storage.first if type(x) is Array else None for x in arguments[:2]}
-            if None in storages:  # A plain array can have its memory only while it is pinned.
-                return function(
-                    *[
-                        x.resolved()
-                        if type(x) is Array and isinstance(x.resolved(), np.ndarray)
-                        else np.empty(0)
-                        if type(x) is Array
-                        else x
-                        for x in arguments
-                    ],
-                    **keywords,
-                )
-            return len(storages) == 1 and pinned(function, arguments, keywords)
+            return shares_memory(function, arguments, keywords)
         found = call(function, arguments, keywords, elementwise=function in _ELEMENTWISE)
         if is_scipys(caller := sys._getframe(1)):
             return replaced(found, lambda x: lent(x, caller) if type(x) is Array else x)
@@ -223,7 +218,9 @@ class Array(View):
         }
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return np  # By this, SciPy knows to convert it.
+        """By this, SciPy knows to convert it. It must be the one that the caller has for NumPy."""
+        library, found, _ = str(sys._getframe(1).f_globals.get("__package__")).partition(_COMPAT)
+        return import_module(f"{library}{found}.numpy") if found else np
 
     def __dlpack__(self, **keywords: Any) -> Any:
         return pinned(_method_named("__dlpack__"), (self,), keywords)
@@ -345,9 +342,8 @@ class Array(View):
 
     def setflags(self, write: bool | None = None, align: Any = None, uic: Any = None) -> None:
         if write is not None:
-            self._become(
-                call(partial(_with_writeable, bool(write)), (self,), {}, int(limit.elements))
-            )
+            step = partial(_with_writeable, bool(write))
+            self._become_view(call(step, (self,), {}, int(limit.elements)), step)
 
     def __copy__(self, memo: object = None) -> Any:
         return self.copy("K")
@@ -424,7 +420,7 @@ class Array(View):
             for n in self.shape
         ]
         for corner in product(*ends):
-            plain[corner] = self[corner].fetch()
+            plain[corner] = self.select(basic_index(corner, self.shape)).fetch()
         return plain
 
 
