@@ -1,11 +1,10 @@
 # Each target makes its own virtual environment, with the mpich wheel as its MPI unless it says otherwise.
 PYTHON ?= python3
 VENV ?= .venv
-CUDA ?= 12
 BIN = $(VENV)/bin
-# The two MPIs both install an mpiexec, and CuPy's builds clash too, so none can share an environment.
+# The two MPIs both install an mpiexec, so they cannot share an environment.
 OPENMPI = $(VENV)-openmpi
-GPU = $(VENV)-cuda$(CUDA)
+PEERS = $(VENV)-peers
 # The lowest versions that pyproject.toml admits, and the newest, each for an interpreter of that age.
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= $(PYTHON)
@@ -18,9 +17,8 @@ INSTALL_WHEELS = $(UV) pip install --quiet --python $(@D) --only-binary :all: --
 ON_OTHER_VERSIONS ?= -k "not (1ranks or 2ranks or 4ranks or 6ranks or native)" -m "not slow" \
 	tests/arrays tests/array_api tests/numpy/test_arrays.py tests/numpy/test_random.py \
 	tests/ops/loops tests/ops/core/test_numpy_internals.py tests/sparse/test_matrices.py \
-	tests/sparse/test_solvers.py \
-	tests/storage/formats/test_zarr.py tests/cli/test_plan.py tests/cli/test_doctor.py \
-	tests/launch tests/graph/trace tests/graph/record/test_recorder.py
+	tests/sparse/test_solvers.py tests/storage/formats/test_zarr.py tests/cli/test_plan.py \
+	tests/cli/test_doctor.py tests/launch tests/graph/trace tests/graph/record/test_recorder.py
 WITH_H5PY = tests/storage/datasets/test_datasets.py tests/storage/formats/test_foreign.py
 # A file stays on one worker, so that the large real jobs never run side by side.
 WORKERS = -n 2 --dist loadfile
@@ -30,7 +28,7 @@ SCRIPTS = .ci/run $(wildcard benchmarks/*.sh docker/*.sh launch/*.sh tests/*/*.s
 # The tests start hundreds of processes, each of which would compile everything anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-jit test-script test-slow test-openmpi test-oldest test-newest test-cluster test-gpu test-image bench bench-gpu docs lint clean
+.PHONY: demo test test-jit test-script test-slow test-openmpi test-oldest test-newest test-cluster test-gpu test-stand-in test-image bench bench-peers bench-gpu docs lint clean
 
 demo: export HEIGHTS := $(value FILE)
 demo: $(VENV)/.has-demo
@@ -64,8 +62,13 @@ test-cluster: $(VENV)/.has-test $(OPENMPI)/.ready
 	$(BIN)/python -m pytest tests/cluster
 	$(OPENMPI)/bin/python -m pytest tests/cluster -m "not one_mpi"
 
-test-gpu: $(GPU)/.ready
-	$(GPU)/bin/python -m pytest tests/gpu --real-gpu
+# This and bench-gpu install nothing. They take the CuPy and the MPI that PYTHON has.
+test-gpu:
+	$(PYTHON) tests/gpu/run.py
+
+test-stand-in: $(VENV)/.has-test
+	$(BIN)/python tests/gpu/run.py --stand-in --seconds 60
+	PYTHONPATH=tests/support/as_cupy:tests $(BIN)/python benchmarks/gpu.py --side 300
 
 test-image:
 	docker/check_image.sh $(BUILD_OPTIONS)
@@ -82,8 +85,11 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/compiling.py
 	$(BIN)/python benchmarks/service.py
 
-bench-gpu: $(GPU)/.ready
-	$(GPU)/bin/python benchmarks/run.py --device cuda
+bench-peers: $(PEERS)/.ready
+	$(PEERS)/bin/python benchmarks/peers/run.py $(OPTIONS)
+
+bench-gpu:
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) benchmarks/gpu.py
 
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build --strict
@@ -101,9 +107,9 @@ lint: $(VENV)/.has-lint
 	done
 
 clean:
-	rm -rf $(VENV) $(OPENMPI) $(OLDEST) $(NEWEST) $(VENV)-uv $(VENV)-cuda* build
+	rm -rf $(VENV) $(OPENMPI) $(OLDEST) $(NEWEST) $(VENV)-uv $(PEERS) build
 
-$(BIN)/pip $(OPENMPI)/bin/pip $(GPU)/bin/pip:
+$(BIN)/pip $(OPENMPI)/bin/pip $(PEERS)/bin/pip:
 	$(PYTHON) -m venv $(@:/bin/pip=)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/pip
@@ -130,6 +136,10 @@ $(NEWEST)/.ready: pyproject.toml | $(UV)
 	$(INSTALL_WHEELS) --excludes $(@D)/excluded
 	touch $@
 
-$(GPU)/.ready: pyproject.toml | $(GPU)/bin/pip
-	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,test]" "cupy-cuda$(CUDA)x[ctk]"
+$(PEERS)/.ready: pyproject.toml | $(PEERS)/bin/pip
+	$(@D)/bin/python -m pip install --quiet --editable ".[mpich,plot]" jax "dask[array]" numba
+	@$(@D)/bin/python -m pip install --quiet mpi4py-fft || { \
+		echo "mpi4py-fft did not install. It is built from source, with a C compiler, Python's headers and FFTW."; \
+		echo "On Debian: apt-get install gcc python3-dev libfftw3-dev. For an FFTW of your own, set FFTW_ROOT."; \
+		exit 1; } >&2
 	touch $@

@@ -3,6 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 from support import draw
+from support.device import seen
 from support.differential import assert_matches, check, peak, received, scattered
 from support.versions import needs_numpy
 
@@ -109,7 +110,7 @@ def test_long_lanes_are_cut_exactly_whatever_their_sample_suggests(ranks):
     ):
         x = np.sort(in_rows(a))
         assert n // ranks <= x.local.size <= n // ranks + 1
-        assert np.array_equal(x.local, np.sort(a)[x.index], equal_nan=True)
+        assert np.array_equal(seen(x.local), np.sort(a)[x.index], equal_nan=True)
 
 
 @on_four
