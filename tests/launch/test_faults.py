@@ -158,8 +158,9 @@ def test_a_job_that_fails_leaves_no_shared_memory(job, tmp_path, before, fault, 
     hurry = f"{HURRY}; abort._START_SECONDS = 2"
     text = f"{hurry}{NOTE_SEGMENTS}{before}\nif {LAUNCHERS_RANK} == '1': {fault}\n{after}"
     assert job(text, MPISHARD_TIMEOUT="1").returncode != 0
-    (segment,) = set((tmp_path / "segments").read_text().split())
-    eventually(lambda: not os.path.exists(segment))
+    segments = (tmp_path / "segments").read_text().split()
+    assert segments
+    eventually(lambda: not any(map(os.path.exists, segments)))
 
 
 @pytest.mark.one_mpi
