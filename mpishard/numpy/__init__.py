@@ -8,11 +8,13 @@ from typing import Any as _Any
 
 import numpy as _numpy
 
+from mpishard.numpy.array_type import ndarray as _ndarray
 from mpishard.numpy.makers import NAMES as _NAMES
 from mpishard.numpy.script.rewriting import rewrite_notebook_cells as _rewrite_notebook_cells
 
 __all__ = list(_numpy.__all__)
 globals().update({name: value for name, value in vars(_numpy).items() if name in __all__} | _NAMES)
+ndarray = _ndarray
 globals().pop("random", None)
 _rewrite_notebook_cells()
 

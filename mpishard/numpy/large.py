@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import mmap
 import operator
 import sys
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from itertools import product
-from math import prod
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from mpishard.arrays.core.protocols import defers_to
-from mpishard.arrays.indexing.subscripts import basic_index
 from mpishard.numpy import indexing
+from mpishard.numpy.arithmetic import apply_ufunc, operators, takes_over, unary
 from mpishard.numpy.calls import (
-    NOT_DISTRIBUTED,
     Function,
     call,
     fresh,
@@ -27,16 +21,14 @@ from mpishard.numpy.calls import (
     pinned,
     replaced,
 )
-from mpishard.numpy.growing import broadcast_shape, growing, grown, result_shape
-from mpishard.numpy.layouts import align, as_old_as
+from mpishard.numpy.growing import grown, result_shape
+from mpishard.numpy.inspecting import Flags, as_printed, stand_in
 from mpishard.numpy.lending import instruction, is_scipys, lent, shares_memory
 from mpishard.numpy.sizes import limit
 from mpishard.numpy.storage import Storage, scattered
 from mpishard.numpy.views import Form, View
 
-_UNRESERVED = getattr(mmap, "MAP_NORESERVE", 0x4000 if sys.platform == "linux" else 0)
 _COMPAT = "array_api_compat"
-_NUMBERS = {bool, int, float, complex, *(np.dtype(code).type for code in "?bBhHiIlLqQefdFD")}
 _ELEMENTWISE = {np.where, np.clip, np.copyto, np.isclose, np.putmask}
 _INQUIRIES = {
     np.shape,
@@ -54,96 +46,6 @@ class HoldsLarge(Exception):
     """Stops NumPy's `array` before it gathers a member of a list."""
 
     callers: set[Any] = set()  # noqa: RUF012
-
-
-def apply_ufunc(function: Function, inputs: tuple[Any, ...]) -> Any:
-    """An elementwise call without keywords. Most of a script's calls come here."""
-    views, largest, is_simple = [], 0, True
-    for each in inputs:
-        if type(each) is Array:
-            views.append(each)
-            largest = max(largest, each.size)
-        elif type(each) not in _NUMBERS:
-            is_simple = False
-    if largest < limit.elements:
-        if prod(shape := broadcast_shape(inputs) or ()) >= limit.elements:
-            return grown(function, inputs, {}, shape, aligned=True)
-        return growing(function(*[x._plain() if type(x) is Array else x for x in inputs]))
-    limit.distributed += largest
-    if is_simple:
-        arrays = [view.resolved() for view in views]
-        if np.ndarray not in map(type, arrays) and not (len(views) > 1 and align(views, arrays)):
-            given = iter(arrays)
-            try:
-                found = function(*[next(given) if type(x) is Array else x for x in inputs])
-            except NOT_DISTRIBUTED:
-                found = None
-            except ValueError:
-                if broadcast_shape(inputs) is not None:
-                    raise
-                found = None
-            if found is not None:
-                is_one = type(found) is not tuple
-                return as_old_as(views, fresh(found)) if is_one else tuple(map(fresh, found))
-    try:
-        return as_old_as(views, call(function, inputs, {}, elementwise=True))
-    except ValueError:
-        if broadcast_shape(inputs) is not None:
-            raise
-    # The shapes do not fit, and NumPy gets to say so in its own words.
-    return function(*[x._stand_in() if type(x) is Array else x for x in inputs])
-
-
-def _takes_over(other: Any) -> bool:
-    """Whether a container such as a pandas Series, or a matrix, has its own meaning for the call."""
-    kind = type(other)
-    if (
-        kind is Array
-        or kind in _NUMBERS
-        or kind is np.ndarray
-        or getattr(other, "stands_for_ndarray", False)
-    ):
-        return False
-    return defers_to(other) or getattr(other, "__array_priority__", 0) > 0
-
-
-def _operators(name: str) -> tuple[Function, Function, Function]:
-    """`a + b`, `b + a` and `a += b`."""
-    function, in_place = (
-        getattr(operator, f"__{name}__", divmod),
-        getattr(operator, f"__i{name}__", None),
-    )
-
-    def applied(a: Any, b: Any) -> Any:
-        if name != "matmul":
-            return apply_ufunc(function, (a, b))
-        return grown(function, (a, b), {}, result_shape(np.matmul, "__call__", (a, b)) or ())
-
-    def forward(self: Array, other: Any) -> Any:
-        if not _takes_over(other):
-            return applied(self, other)
-        is_ours = hasattr(type(other), "_takes_sharded")  # As `ms.sparse` does.
-        return NotImplemented if is_ours else function(np.asarray(self), other)
-
-    def reflected(self: Array, other: Any) -> Any:
-        return function(other, np.asarray(self)) if _takes_over(other) else applied(other, self)
-
-    def update(self: Array, other: Any) -> Any:
-        assert in_place
-        if self.size < limit.elements and getattr(other, "size", 0) < limit.elements:
-            other = other._plain() if type(other) is Array else other
-            if (plain := self._small()) is None:
-                self.store(in_place(self.fetch(), other))
-            else:
-                in_place(plain, other)
-            return self
-        return call(in_place, (self, other), {}, elementwise=name != "matmul")
-
-    return forward, reflected, update
-
-
-def _unary(function: Any) -> Function:
-    return lambda self: apply_ufunc(function, (self,))
 
 
 @cache
@@ -175,8 +77,8 @@ class Array(View):
     """What `ms.sparse` makes of a result, if it was given one of these."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
-        if any(map(_takes_over, inputs)) and not any(
-            isinstance(x, np.ndarray) and _takes_over(x) for x in inputs
+        if any(map(takes_over, inputs)) and not any(
+            isinstance(x, np.ndarray) and takes_over(x) for x in inputs
         ):
             return on_controller(getattr(ufunc, method), inputs, keywords)
         is_plain = method == "__call__" and not ufunc.signature
@@ -190,7 +92,7 @@ class Array(View):
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         if function in _INQUIRIES:
             return function(
-                *[x._stand_in() if type(x) is Array else x for x in arguments], **keywords
+                *[stand_in(x) if type(x) is Array else x for x in arguments], **keywords
             )
         if function in (np.shares_memory, np.may_share_memory):
             return shares_memory(function, arguments, keywords)
@@ -232,25 +134,25 @@ class Array(View):
         return memoryview(self.__array__())
 
     __getitem__, __setitem__ = indexing.getitem, indexing.setitem
-    __add__, __radd__, __iadd__ = _operators("add")
-    __sub__, __rsub__, __isub__ = _operators("sub")
-    __mul__, __rmul__, __imul__ = _operators("mul")
-    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
-    __mod__, __rmod__, __imod__ = _operators("mod")
-    __pow__, __rpow__, __ipow__ = _operators("pow")
-    __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
-    __rshift__, __rrshift__, __irshift__ = _operators("rshift")
-    __and__, __rand__, __iand__ = _operators("and")
-    __or__, __ror__, __ior__ = _operators("or")
-    __xor__, __rxor__, __ixor__ = _operators("xor")
-    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
-    __divmod__, __rdivmod__ = _operators("divmod")[:2]
+    __add__, __radd__, __iadd__ = operators("add")
+    __sub__, __rsub__, __isub__ = operators("sub")
+    __mul__, __rmul__, __imul__ = operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = operators("floordiv")
+    __mod__, __rmod__, __imod__ = operators("mod")
+    __pow__, __rpow__, __ipow__ = operators("pow")
+    __lshift__, __rlshift__, __ilshift__ = operators("lshift")
+    __rshift__, __rrshift__, __irshift__ = operators("rshift")
+    __and__, __rand__, __iand__ = operators("and")
+    __or__, __ror__, __ior__ = operators("or")
+    __xor__, __rxor__, __ixor__ = operators("xor")
+    __matmul__, __rmatmul__, __imatmul__ = operators("matmul")
+    __divmod__, __rdivmod__ = operators("divmod")[:2]
     __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
-        _operators(name)[0] for name in ("lt", "le", "gt", "ge", "eq", "ne")
+        operators(name)[0] for name in ("lt", "le", "gt", "ge", "eq", "ne")
     )
     __neg__, __pos__, __abs__, __invert__ = map(
-        _unary, (operator.neg, operator.pos, operator.abs, operator.invert)
+        unary, (operator.neg, operator.pos, operator.abs, operator.invert)
     )
     T, mT, real, imag = map(_attribute, ("T", "mT", "real", "imag"))
 
@@ -299,7 +201,7 @@ class Array(View):
 
     @property
     def flags(self) -> Any:
-        return _Flags(self)
+        return Flags(self)
 
     @property
     def base(self) -> Any:
@@ -354,13 +256,13 @@ class Array(View):
         return self.__array__(copy=True).__reduce_ex__(protocol)
 
     def __repr__(self) -> str:
-        return repr(self._as_printed())
+        return repr(as_printed(self))
 
     def __str__(self) -> str:
-        return str(self._as_printed())
+        return str(as_printed(self))
 
     def __format__(self, spec: str) -> str:
-        return format(self._as_printed(), spec)
+        return format(as_printed(self), spec)
 
     def _repr_html_(self) -> None:  # type: ignore[override]
         """A notebook shows its `repr`, as for NumPy's."""
@@ -382,7 +284,7 @@ class Array(View):
         asker = sys._getframe(1)
         while asker.f_back and asker.f_code.co_name in ("_check", "_instancecheck"):
             asker = asker.f_back
-        if asker.f_code.co_name != "is_bool_indexer":
+        if not asker.f_code.co_name.startswith(("is_bool_indexer", "is_array_like")):
             raise AttributeError("_typ")
         return "extension"
 
@@ -394,62 +296,6 @@ class Array(View):
             form = Form(self.form.storage, (*self.recipe, step), None)
             found = Array(form, None, found.shape, found.dtype)
         self._become(found)
-
-    def _stand_in(self, strides: Any = None) -> Any:
-        """Like it in all but its elements, which must not be read."""
-        array = self.form.resolved()
-        writeable = (
-            array.flags.writeable if isinstance(array, np.ndarray) else array._aliased().writeable
-        )
-        return as_strided(
-            np.empty(1, self.dtype), self.shape, strides or (0,) * self.ndim, writeable=writeable
-        )
-
-    def _as_printed(self) -> Any:
-        """NumPy shows only the corners of a large array. Pages that are never touched cost nothing."""
-        options = np.get_printoptions()
-        if self.size <= options["threshold"] or not self.nbytes:
-            return self.fetch()
-        edge, flags = (
-            max(options["edgeitems"], 1),
-            mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _UNRESERVED,
-        )
-        plain: Any = np.ndarray(self.shape, self.dtype, mmap.mmap(-1, self.nbytes, flags))
-        ends = [
-            (slice(edge), slice(-edge, None)) if n > 2 * edge else (slice(None),)
-            for n in self.shape
-        ]
-        for corner in product(*ends):
-            plain[corner] = self.select(basic_index(corner, self.shape)).fetch()
-        return plain
-
-
-class _Flags:
-    """`x.flags`, through which the array can be locked too."""
-
-    def __init__(self, array: Array) -> None:
-        vars(self)["_array"] = array
-
-    def __getattr__(self, name: str) -> Any:
-        return self._array.base is None if name == "owndata" else getattr(self._real(), name)
-
-    def __getitem__(self, key: str) -> Any:
-        return self.owndata if key in ("O", "OWNDATA") else self._real()[key]
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(np.empty(0).flags, name, value)  # NumPy says which may be set.
-        if name == "writeable":
-            self._array.setflags(write=value)
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        setattr(self, "writeable" if key == "W" else key.lower(), value)
-
-    def __repr__(self) -> str:
-        return repr(self._real()).replace("OWNDATA : False", f"OWNDATA : {self.owndata}")
-
-    def _real(self) -> Any:
-        array = self._array
-        return array._stand_in(array.strides).flags
 
 
 def _with_writeable(writeable: bool, x: Any) -> Any:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import operator
-import os
-import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, wraps
 from math import prod
-from types import FunctionType, MethodDescriptorType
+from types import FunctionType
 from typing import Any, cast
 
 import numpy as np
 
 import mpishard.api as ms
 from mpishard.arrays.core.calling import Wrapper, holds_sharded
-from mpishard.arrays.creation import converting
 from mpishard.executor.client import client
 from mpishard.layout.box import Shape
 from mpishard.numpy.calls import (
@@ -32,9 +29,9 @@ from mpishard.numpy.calls import (
 )
 from mpishard.numpy.growing import Growing, growing, grown, watched
 from mpishard.numpy.large import Array, HoldsLarge
+from mpishard.numpy.loading import load
 from mpishard.numpy.sizes import home, limit
 from mpishard.numpy.starting import make_ready
-from mpishard.storage.formats.reading import contents
 
 _ALLOCATED_AT_ONCE = 1 << 30
 """Bytes on a rank. For so many, a `MemoryError` at its own line matters more than fusion."""
@@ -245,92 +242,11 @@ class _Joiner:
         return call(self._ours.__getitem__, (key,), {}, sum(view.size for view in views))
 
 
-class _ArrayType(type(converting.ndarray)):  # type: ignore[misc]
-    def __eq__(cls, other: object) -> bool:
-        return cls is other or (
-            cls is ndarray and any(other is each for each in (np.ndarray, Array, Growing))
-        )
-
-    def __getattribute__(cls, name: str) -> Any:
-        """`np.ndarray.flatten(x)` takes a large array too."""
-        found = super().__getattribute__(name)
-        if type(found) is not MethodDescriptorType or name[0] == "_" or cls is not ndarray:
-            return found
-        return lambda x, /, *arguments, **keywords: (
-            getattr(Array, name) if type(x) is Array else found
-        )(x, *arguments, **keywords)
-
-    def __hash__(cls) -> int:
-        return hash(np.ndarray) if cls is ndarray else id(cls)
-
-    def __repr__(cls) -> str:
-        return repr(np.ndarray) if cls is ndarray else str(super().__repr__())
-
-
-class ndarray(np.ndarray[Any, Any], metaclass=_ArrayType):
-    """NumPy's arrays and the large ones are its instances alike."""
-
-    def __new__(cls, shape: Any, dtype: Any = float, *arguments: Any, **keywords: Any) -> Any:
-        if cls is not ndarray:
-            return np.ndarray.__new__(cls, shape, dtype, *arguments, **keywords)
-        if arguments or keywords.keys() - {"order"}:
-            return pinned(np.ndarray, (shape, dtype, *arguments), keywords)
-        return NAMES["empty"](shape, dtype, **keywords)
-
-    @classmethod
-    def __subclasshook__(cls, other: type) -> Any:
-        return issubclass(other, np.ndarray | ms.ShardedArray) if cls is ndarray else NotImplemented
-
-
 @wraps(np.fromfunction)
 def fromfunction(
     function: Any, shape: Any, *, dtype: Any = float, like: Any = None, **keywords: Any
 ) -> Any:
     return function(*NAMES["indices"](shape, dtype=dtype), **keywords)
-
-
-@wraps(np.load)
-def load(file: Any, mmap_mode: Any = None, *arguments: Any, **keywords: Any) -> Any:
-    is_path = isinstance(file, str | bytes | os.PathLike) and mmap_mode is None
-    if (
-        is_path
-        and os.path.isfile(file)
-        and os.path.getsize(file) >= limit.elements
-        and not zipfile.is_zipfile(file)
-    ):
-        with suppress(ValueError):  # Such as objects, or a pickle.
-            with open(file, "rb") as opened:
-                is_npy = opened.read(6) == np.lib.format.MAGIC_PREFIX
-            if is_npy and (found := _loaded(file, "")) is not None:
-                return found
-    found = np.load(file, mmap_mode, *arguments, **keywords)
-    if is_path and type(found) is np.lib.npyio.NpzFile:
-        vars(found)["path"], found.__class__ = os.path.abspath(file), _Archive
-    return fresh(found)
-
-
-class _Archive(np.lib.npyio.NpzFile):
-    path: Any
-
-    def __getitem__(self, key: str) -> Any:
-        with suppress(KeyError, ValueError, OSError):
-            if (
-                self.zip
-                and self.zip.getinfo(f"{key}.npy").file_size >= limit.elements
-                # The ranks open it by name, which may be another file's by now.
-                and os.path.samestat(os.fstat(cast(Any, self.fid).fileno()), os.stat(self.path))
-                and (found := _loaded(self.path, key)) is not None
-            ):
-                return found
-        return fresh(super().__getitem__(key))
-
-
-def _loaded(path: Any, name: str) -> Any:
-    entry = contents(os.fsdecode(path))[name]
-    if prod(entry.shape) < limit.elements:
-        return None
-    make_ready()
-    return fresh(ms.load(path, home(entry.shape), name=name or None, decode=False))
 
 
 def _keeping_memory(real: Function) -> Function:
@@ -401,7 +317,6 @@ NAMES: dict[str, Any] = {
     **{name: _Joiner(name) for name in ("r_", "c_")},
     "fromfunction": fromfunction,
     "load": load,
-    "ndarray": ndarray,
 }
 for _each in NAMES.values():
     if type(_each) is FunctionType:  # Pickle finds a function by its module and name.
