@@ -23,6 +23,9 @@ MODULES = {
     "np.emath": np.emath,
     "np.lib.stride_tricks": np.lib.stride_tricks,
 }
+NOT_SUPPORTED = (
+    "These raise `TypeError` by name. In an [unchanged script](scripts.md), they run on rank 0."
+)
 NEWEST = {"`np`": ["minmax", "top_k"]}
 """In the table only with a NumPy that has them."""
 
@@ -84,7 +87,7 @@ def text():
         [
             INTRODUCTION,
             *(f"## {title}\n\n{listing(names)}" for title, names in sections),
-            f"## Not supported\n\nThese raise `TypeError` by name.\n\n{refused}",
+            f"## Not supported\n\n{NOT_SUPPORTED}\n\n{refused}",
         ]
     )
 

@@ -76,7 +76,7 @@ class Array(View):
     __hash__ = None  # type: ignore[assignment]
     __array_priority__, device = 0.0, "cpu"
     _of_own_kind = staticmethod(fresh)
-    """What `ms.sparse` makes of a result, if it was given one of these."""
+    """What `returned` makes of a result, if it was given one of these."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
         if any(map(takes_over, inputs)) and not any(

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import apply, sharded
 from mpishard.arrays.core.creation import ones, zeros
+from mpishard.arrays.core.scripts import returned
 from mpishard.arrays.creation.ranges import arange
 from mpishard.layout.mesh import Mesh, describe
 from mpishard.layout.sharding import Sharding
@@ -20,7 +21,7 @@ from mpishard.ops.sparse.assembly import coordinates_p
 from mpishard.ops.sparse.pattern import Pattern
 from mpishard.ops.sparse.product import product_p
 from mpishard.planner.printing import array_text
-from mpishard.sparse.dense import dense, returned
+from mpishard.sparse.dense import dense
 from mpishard.sparse.triplets import (
     Cuts,
     Triplets,

@@ -1,6 +1,5 @@
-"""The dense arrays that go into sparse functions, and come out of them."""
+"""The dense arrays that go into sparse functions."""
 
-from collections.abc import Callable
 from typing import Any
 
 from mpishard.arrays.core.array import ShardedArray
@@ -19,15 +18,3 @@ def dense(x: Any, what: str) -> Any:
         return found
     # An unchanged script's array would turn every small intermediate into a plain one.
     return complete(found if type(found) is ShardedArray else found._as_sharded())
-
-
-class Script:
-    """An unchanged script sets `array`, which makes one of its own arrays of a sharded one."""
-
-    array: Callable[[Any], Any] | None = None
-
-
-def returned(result: Any, given: Any = None) -> Any:
-    """A script gets one of its own arrays back, unless it has given a bare sharded one."""
-    convert = getattr(given, "_of_own_kind", None if type(given) is ShardedArray else Script.array)
-    return convert(result) if convert else result

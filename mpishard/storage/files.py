@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import complete
 from mpishard.arrays.core.creation import new_spec, shard
 from mpishard.arrays.core.dispatch import implements
+from mpishard.arrays.core.scripts import returned
 from mpishard.errors import one_or_several
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
@@ -56,7 +57,8 @@ def load(
     spec = new_spec(found["shape"], found["dtype"], sharding)
     if spec.sharding.mesh.device != "cpu":  # A GPU has only one byte order.
         spec = new_spec(spec.shape, spec.dtype.newbyteorder("="), sharding)
-    return ShardedArray(bind(load_p, spec=spec, **asked))
+    x = ShardedArray(bind(load_p, spec=spec, **asked))
+    return x if sharding else cast(ShardedArray, returned(x))
 
 
 def load_dataset(

@@ -188,6 +188,32 @@ def test_libraries_that_mix_large_and_small_arrays(tmp_path, standard):
 
 
 @pytest.mark.slow
+@pytest.mark.one_mpi
+def test_mpishards_own_functions_take_and_give_a_scripts_arrays(tmp_path):
+    script = written(
+        tmp_path / "job.py",
+        """
+        import numpy as np, mpishard as ms
+        u, rng = np.arange(900.0).reshape(30, 30), np.random.default_rng(0)
+        ms.save("u.npy", u)
+        print(np.asarray(ms.load("u.npy"))[1, :2], ms.load("u.npy", index=np.s_[0, :2]))
+        state = {"u": u, "row": u[2], "column": np.linspace(0, 1, 40)[:, None], "rng": rng}
+        ms.Checkpoints("run").save(1, state)
+        _, found = ms.Checkpoints("run").restore()
+        assert found.pop("rng").random() == rng.random()
+        assert all(np.array_equal(np.asarray(x), state[name]) for name, x in found.items())
+        small = np.ones(4)
+        ms.jit(lambda x: x[1:])(small)[0] = 5
+        whole, part = ms.jit(lambda x: ((y := x * 2), y[1:]))(small)
+        part[1] = 0
+        print(small, whole)
+        """,
+    )
+    printed = jobs.output(unchanged(2, script, least=500, cwd=tmp_path))
+    assert printed == "[30. 31.] [0. 1.]\n[1. 5. 1. 1.] [ 2. 10.  0.  2.]\n"
+
+
+@pytest.mark.slow
 def test_ctrl_c_reaches_the_script_and_idle_ranks_sleep(tmp_path):
     script = written(
         tmp_path / "job.py",

@@ -45,6 +45,8 @@ _IMPURE_CODES = frozenset(
 _IMPURE_ATTRIBUTES = ("_", "comm", "ctypes", "dump", "tofile", "gi_")
 _OWN_ATTRIBUTES = frozenset({"rank", "coords", "index", "local", "padded"})
 """They differ between ranks, which might then trace different programs."""
+_FORMATTING = frozenset({"format", "format_map"})
+"""They read attributes that only a string names."""
 _BUILTINS = (
     "abs all any bool complex dict divmod enumerate float int len list map max min pow range "
     "reversed round slice sorted sum zip ValueError TypeError"
@@ -104,6 +106,8 @@ class Reads:
                 named = [(x, name) for x in modules for name in sorted(attributes & {*dir(x)})]
                 waiting = [x for each in named if each not in taken for x in self._member(*each)]
                 taken.update(named)
+        if attributes & _FORMATTING and not all(map(_is_trusted, modules)):
+            raise Unproven
         functions = (x for x in seen.values() if callable(x) and not isinstance(x, type))
         if any(not attributes.isdisjoint(getattr(x, "__dict__", ())) for x in functions):
             raise Unproven  # It keeps state on a function, as in `step.dt`.
@@ -141,14 +145,22 @@ class Reads:
             raise Unproven
         names, used = _names_in(value.__code__)
         attributes |= used
-        for part in ("__code__", "__defaults__"):  # A notebook's autoreload replaces these.
+        for part in (
+            "__code__",
+            "__defaults__",
+            "__kwdefaults__",
+        ):  # A notebook's autoreload replaces these.
             self._watched.append((partial(getattr, value, part), _held(getattr(value, part))))
         found = [self._watch(partial(value.__globals__.get, name, _MISSING)) for name in names]
         found = [
             getattr(builtins, name, x) if x is _MISSING else x for name, x in zip(names, found)
         ]
         found += [self._watch(partial(_content, cell)) for cell in value.__closure__ or ()]
-        defaults = [*(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()]
+        named = value.__kwdefaults__ or {}
+        defaults = [
+            *(value.__defaults__ or ()),
+            *(self._watch(partial(named.get, x)) for x in named),
+        ]
         return *found, *(each for each in defaults if each is not None)
 
     def _watch(self, read: Callable[[], Any]) -> Any:

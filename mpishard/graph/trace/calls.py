@@ -92,7 +92,7 @@ def traced(
     operands = [x._value if type(x := leaves[n]) is ShardedArray else x for n in positions]
     captured = list(tracer.captured)
     _note_overlaps(tracer.graph, [*operands, *captured])
-    is_exact = tracer.is_exact and not changes
+    is_exact = tracer.is_exact and not (changes or _has_plain_view(tracer.graph, results))
     return Trace(tracer.graph, positions, operands, captured, returned, results, guards, is_exact)
 
 
@@ -176,3 +176,12 @@ def _note_overlaps(graph: Graph, operands: Sequence[Any]) -> None:
 
 def _has_memory(operand: Any) -> bool:
     return isinstance(operand, ArrayValue) and not isinstance(operand, Traced)
+
+
+def _has_plain_view(graph: Graph, results: Results) -> bool:
+    """A plain result may arrive as a copy, so it must share its memory with nothing in sight."""
+    if not results.plain:
+        return False
+    values = list(dict.fromkeys([*graph.inputs, *graph.outputs]))
+    groups = AliasAnalysis(graph).groups(values)
+    return any(values[n] in results.plain and values[n].spec.shape for x in groups for n in x)

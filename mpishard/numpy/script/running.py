@@ -9,11 +9,11 @@ from collections.abc import Collection, Sequence
 from importlib.machinery import SourceFileLoader
 from types import ModuleType, TracebackType
 
+from mpishard.arrays.core.scripts import Script
 from mpishard.numpy.calls import fresh
 from mpishard.numpy.origins import is_installed
 from mpishard.numpy.script.importing import Finder
 from mpishard.numpy.script.rewriting import compiled
-from mpishard.sparse.dense import Script
 
 _INTERRUPTED = 130
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep

@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mpishard.arrays.core.creation import full, shard
+from mpishard.arrays.core.scripts import returned
 from mpishard.arrays.random.generator import default_rng
 from mpishard.errors import whole_number
 from mpishard.layout.mesh import Mesh
 from mpishard.layout.sharding import Sharding
 from mpishard.layout.splits import everybody
-from mpishard.sparse.dense import returned
 from mpishard.sparse.linalg.basis import Basis
 from mpishard.sparse.linalg.operators import square_operator
 from mpishard.sparse.linalg.systems import checked_vector, vector_sharding, working_dtype

@@ -11,9 +11,10 @@ from numpy.typing import DTypeLike
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.calling import sharded
 from mpishard.arrays.core.creation import shard, zeros
+from mpishard.arrays.core.scripts import returned
 from mpishard.layout.sharding import Sharding
 from mpishard.sparse.csr import check_product, csr_array, is_sparse
-from mpishard.sparse.dense import dense, returned
+from mpishard.sparse.dense import dense
 from mpishard.sparse.triplets import checked_shape, row_sharding
 
 Product = Callable[[Any], Any]

@@ -6,10 +6,11 @@ import numpy as np
 
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.creation import full, zeros
+from mpishard.arrays.core.scripts import returned
 from mpishard.errors import whole_number
 from mpishard.executor.context import current
 from mpishard.layout.sharding import Sharding
-from mpishard.sparse.dense import dense, returned
+from mpishard.sparse.dense import dense
 from mpishard.sparse.linalg.operators import LinearOperator, square_operator
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import mpishard.codec as codec
 from mpishard.arrays.core.array import ShardedArray
 from mpishard.arrays.core.creation import shard
+from mpishard.arrays.core.scripts import returned
 from mpishard.arrays.random.generator import Generator
 from mpishard.errors import ShardingError, listing
 from mpishard.executor.context import place_of, placed
@@ -83,7 +84,8 @@ class Decoder:
     def _array(self, tag: str, fields: dict[str, Any], wish: Any, shared: Sharding | None) -> Any:
         shape = tuple(fields["shape"])
         if wish is None and tag == "sharded":
-            wish = shared or default_sharding(self._mesh, shape)
+            x = self._sharded(fields, shared or default_sharding(self._mesh, shape))
+            return x if shared else returned(x)
         if wish is not None:
             return self._sharded(fields, wish)
         if tag == "cupy" and self._gpus is not None:

@@ -18,6 +18,8 @@ MAX_INLINE_BYTES = 4096
 BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 }
+_STOOD_FOR = ShardedArray, np.ndarray, np.random.Generator
+"""An unchanged script has subclasses of these, which add nothing that could be lost."""
 _EXTENDED_BYTES = 10  # Of x86's long double. The rest is padding.
 
 
@@ -34,6 +36,8 @@ class Encoded:
 
     def _node(self, value: Any, where: str, around: tuple[int, ...]) -> Any:
         kind = type(value)
+        if kind.__module__.startswith("mpishard.numpy") or hasattr(kind, "stands_for_ndarray"):
+            kind = next((each for each in _STOOD_FOR if each in kind.__mro__), kind)
         if id(value) in around or len(around) > MAX_DEPTH:
             return self._refuse(
                 where, f"it contains itself, or lies over {MAX_DEPTH} levels deep.\nFlatten it."
@@ -64,7 +68,7 @@ class Encoded:
             self.facts.append(
                 (where, f"{array_text(value.shape, value.dtype)} by {value.sharding}")
             )
-            return self._array("sharded", value, where)
+            return self._array("sharded", value._as_sharded(), where)
         if kind is np.ndarray or isinstance(value, np.generic):
             return self._array(
                 "numpy" if kind is np.ndarray else "scalar", np.asarray(value), where

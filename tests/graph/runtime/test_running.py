@@ -137,7 +137,17 @@ def test_a_function_in_another_module_is_traced_and_watched():
     assert not reads.are_unchanged()
     helpers.scale = np.negative
     assert compiled(x).sum() == 6
-    for impure in (lambda: time.time(), lambda: np.random.default_rng(), lambda: sys.argv):
+    exec("def scale(x, *, by=2): return by * x", vars(helpers))
+    assert (fresh := ms.jit(function))(x).sum() == 15
+    helpers.scale.__kwdefaults__ = {"by": 1}
+    assert fresh(x).sum() == 12
+    text = "{0.rate}"
+    for impure in (
+        lambda: time.time(),
+        lambda: np.random.default_rng(),
+        lambda: sys.argv,
+        lambda: text.format(helpers),
+    ):
         with pytest.raises(purity.Unproven):
             purity.Reads().prove(impure)
 
