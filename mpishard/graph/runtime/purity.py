@@ -145,11 +145,8 @@ class Reads:
             raise Unproven
         names, used = _names_in(value.__code__)
         attributes |= used
-        for part in (
-            "__code__",
-            "__defaults__",
-            "__kwdefaults__",
-        ):  # A notebook's autoreload replaces these.
+        # A notebook's autoreload replaces these.
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):
             self._watched.append((partial(getattr, value, part), _held(getattr(value, part))))
         found = [self._watch(partial(value.__globals__.get, name, _MISSING)) for name in names]
         found = [

@@ -180,8 +180,8 @@ def _has_memory(operand: Any) -> bool:
 
 def _has_plain_view(graph: Graph, results: Results) -> bool:
     """A plain result may arrive as a copy, so it must share its memory with nothing in sight."""
-    if not results.plain:
+    if not results.copied:
         return False
     values = list(dict.fromkeys([*graph.inputs, *graph.outputs]))
     groups = AliasAnalysis(graph).groups(values)
-    return any(values[n] in results.plain and values[n].spec.shape for x in groups for n in x)
+    return any(values[n] in results.copied for x in groups for n in x)

@@ -44,6 +44,8 @@ class Results:
         self.changes_containers = bool(changes)
         self.plain: set[Value] = set()
         """The outputs that are handed out as NumPy's arrays or as numbers."""
+        self.copied: set[Value] = set()
+        """Those of them that are arrays and no argument. Each may arrive as a copy."""
         self.has_views = False
         self._known: dict[Any, Callable[[Call], Memory]] = {}
         """How to find the memories that outlive a call, by those of the trace and their counters."""
@@ -66,6 +68,8 @@ class Results:
                 )
                 if type(leaf) is Number or leaf._value.is_plain:
                     self.plain.add(outputs[-1])
+                    if outputs[-1].spec.shape and id(leaf) not in positions:
+                        self.copied.add(outputs[-1])
             if source < len(self._recipes):
                 continue
             if id(leaf) in whole:

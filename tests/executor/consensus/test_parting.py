@@ -72,8 +72,8 @@ def run(text, **names):
 def test_they_get_an_error_with_the_line_and_the_causes(fault, folder):
     with pytest.raises(ms.MismatchError, match=r"(?s)<string>:\d+.*unseeded generator"):
         run(FAULTS[fault] + "; ms.barrier()", folder=str(folder))
+    assert ms.arange(5).sum() == 10  # It also waits until rank 0 has removed any draft.
     assert not [path for path in folder.rglob("*") if path.is_file() and path.suffix == ".npy"]
-    assert ms.arange(5).sum() == 10
 
 
 @pytest.mark.spmd(2, 3, 4)

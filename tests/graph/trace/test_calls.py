@@ -173,6 +173,17 @@ def test_plain_arrays():
 
 
 @simulated
+def test_plain_results_stay_views():
+    tail, both = ms.jit(lambda x, a: (x + 1, a[1:])), ms.jit(lambda x: ((y := x * 2), y[1:]))
+    for _ in range(2):
+        plain = np.ones(4)
+        tail(ms.shard(A), plain)[1][0] = 5
+        whole, part = both(plain)
+        part[1] = 0
+        assert (plain.tolist(), whole.tolist()) == ([1, 5, 1, 1], [2, 10, 0, 2])
+
+
+@simulated
 def test_views_and_writes_are_tracked_across_calls():
     rows, bump = ms.jit(lambda x: x[1:].T), ms.jit(lambda x: x.__iadd__(1))
     for _ in range(2):
