@@ -46,6 +46,7 @@ def test_the_demo_explains_a_file_it_cannot_use(tmp_path):
 
 
 @pytest.mark.one_mpi
+@pytest.mark.slow
 def test_the_anomalies_are_xarrays(tmp_path):
     example, rng = jobs.ROOT / "examples" / "anomalies.py", np.random.default_rng(0)
     for year in (2001, 2002, 2003):
@@ -109,6 +110,7 @@ def test_the_first_page_for_scripts(tmp_path):
     assert jobs.output(unchanged(2, "plate.py", least=1 << 18, cwd=tmp_path)) == wanted
 
 
+@pytest.mark.slow
 def test_the_page_on_the_service(tmp_path):
     [(code, wanted)] = IN_A_CLIENT
     assert jobs.output(jobs.run(sys.executable, jobs.script(tmp_path, code))) == wanted
@@ -116,6 +118,7 @@ def test_the_page_on_the_service(tmp_path):
 
 @pytest.mark.one_mpi
 @needs_numpy("2.1.0")
+@pytest.mark.slow
 def test_the_page_on_scikit_learn(tmp_path):
     code, wanted = map("".join, zip(*BEFORE_SCIPY_IS_IMPORTED))
     assert jobs.output(jobs.mpiexec(2, jobs.script(tmp_path, code))) == wanted

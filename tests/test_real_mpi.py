@@ -7,9 +7,9 @@ from support import jobs
 @pytest.mark.parametrize(
     "count",
     [
-        pytest.param(1, marks=pytest.mark.one_mpi),
+        pytest.param(1, marks=[pytest.mark.slow, pytest.mark.one_mpi]),
         2,
-        3,
+        pytest.param(3, marks=pytest.mark.slow),
         pytest.param(4, marks=pytest.mark.slow),
         pytest.param(6, marks=[pytest.mark.slow, pytest.mark.one_mpi]),
     ],

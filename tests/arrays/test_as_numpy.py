@@ -165,7 +165,8 @@ def test_arguments_are_refused_as_in_numpy(ranks):
     ]
     if has_numpy("2.1.0"):
         functions += [lambda x: np.clip(x, 2, 3, min=0), lambda x: np.clip(x, min=2)]
-        functions += [lambda x, to=to: np.astype(x, "f4", device=to) for to in ("cpu", "tape")]
+        functions += [lambda x: np.astype(x, "f4", device=getattr(x, "mesh", x).device)]
+        functions += [lambda x: np.astype(x, "f4", device="tape")]
     if has_numpy("2.4.0"):
         functions += [lambda x, n=n: np.array([x, x], ndmax=n, like=x) for n in (2, 3)]
     check_all(ranks, *((each, M) for each in functions))

@@ -144,6 +144,7 @@ def test_only_so_many_loops_are_compiled(cupy, monkeypatch):
 
 @pytest.mark.usefixtures("compiler")
 @pytest.mark.spmd(2, algorithms=[""], real=False)
+@pytest.mark.slow
 def test_a_sweep_with_functions_rolls_and_complex_numbers(cupy):
     def step(u):
         for _ in range(2):

@@ -203,7 +203,8 @@ def test_the_watchdog_explains_the_commonest_hang_and_the_timeout_ends_it(job):
 
 @slow
 def test_the_timeout_covers_a_rank_that_never_starts_mpi(job):
-    hurry = "from mpishard.executor.transport import watchdog; watchdog._START_SECONDS = 0"
+    # Long enough to reach MPI_Init, before which MPICH's launcher overlooks a rank's end.
+    hurry = "from mpishard.executor.transport import watchdog; watchdog._START_SECONDS = 3"
     text = f"{hurry}\nif {LAUNCHERS_RANK} == '0':\n    ms.barrier()\ntime.sleep(99)"
     process = job(text, MPISHARD_TIMEOUT="0.1")
     assert process.returncode != 0

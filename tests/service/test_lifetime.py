@@ -28,6 +28,7 @@ def test_a_private_service_ends_with_its_block():
 
 
 @pytest.mark.parametrize("ending", ["exit", "kill"])
+@pytest.mark.slow
 def test_a_private_service_ends_with_its_client(ending, tmp_path):
     text = """
         import sys
@@ -49,6 +50,7 @@ def test_a_private_service_ends_with_its_client(ending, tmp_path):
     eventually(lambda: have_ended(started))
 
 
+@pytest.mark.slow
 def test_a_fork_neither_shares_the_service_nor_keeps_it_alive(tmp_path):
     text = """
         import os
@@ -72,6 +74,7 @@ def test_a_fork_neither_shares_the_service_nor_keeps_it_alive(tmp_path):
         os.kill(int(fork), signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_client_killed_during_the_start_leaves_nothing(tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     command = [sys.executable, jobs.script(tmp_path, "ms.connect(ranks=1)")]
@@ -83,6 +86,7 @@ def test_a_client_killed_during_the_start_leaves_nothing(tmp_path):
     assert not any(scratch.glob("mpishard-*"))
 
 
+@pytest.mark.slow
 def test_it_outlives_a_hangup_under_nohup(tmp_path):
     path, usual = tmp_path / "connection.json", signal.signal(signal.SIGHUP, signal.SIG_IGN)
     try:
@@ -119,6 +123,7 @@ def test_sigterm_ends_it_cleanly(tmp_path):
 
 
 @pytest.mark.parametrize("victim", [0, -1])
+@pytest.mark.slow
 def test_the_client_learns_of_a_rank_that_has_died(victim, tmp_path):
     path = tmp_path / "connection.json"
     with serving(path, 2) as process, ms.connect(path):

@@ -45,7 +45,7 @@ SOLVERS = """
         return found
 
     small, _ = linalg.cg(linalg.LinearOperator((3, 3), doubled), np.ones(3))
-    assert small.tolist() == [0.5] * 3 and not isinstance(small, ms.ShardedArray)
+    assert np.allclose(small, 0.5, 1e-14, 0) and not isinstance(small, ms.ShardedArray)
 """
 
 

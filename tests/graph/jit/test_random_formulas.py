@@ -22,10 +22,7 @@ def functions_of(dtype):
 @pytest.mark.spmd(2, algorithms=[""], real=False)
 @pytest.mark.parametrize(
     "name",
-    [
-        x if x in ("b1", "i1", "f8", "c8") else pytest.param(x, marks=pytest.mark.slow)
-        for x in TYPES
-    ],
+    [x if x in ("b1", "f8", "c8") else pytest.param(x, marks=pytest.mark.slow) for x in TYPES],
 )
 def test_every_function_in_every_kind_of_fusion(monkeypatch, name):
     compiled = (CudaKernel, "__call__") if device.is_default else (Table, "run")
