@@ -77,7 +77,7 @@ bench: $(VENV)/.has-test
 	$(BIN)/python benchmarks/run.py
 	$(BIN)/python benchmarks/physics/run.py
 	$(BIN)/mpishard run -n 2 benchmarks/datasets.py
-	$(BIN)/mpishard run -n 2 benchmarks/sparse.py
+	$(BIN)/mpishard run -n 2 benchmarks/krylov.py
 	$(BIN)/mpishard run -n 2 benchmarks/dense.py
 	$(BIN)/mpishard run -n 2 benchmarks/walks.py
 	$(BIN)/python benchmarks/scripts.py

@@ -1,6 +1,6 @@
 """Times an iteration of `cg` for the 7-point Laplacian, over SciPy's in one process.
 
-    mpishard run -n 2 benchmarks/sparse.py [SIDE]
+    mpishard run -n 2 benchmarks/krylov.py [SIDE]
 
 The two take turns. While rank 0 runs SciPy, with all of its threads, the other ranks sleep.
 """
