@@ -71,7 +71,7 @@ def draw_peers():
     axes.invert_yaxis()
     axes.set_xlabel("mpishard's time over the peer's, on two cores (less is better)")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="upper right")
+    axes.legend(loc="lower left")
     figure.savefig(DOCS / "peers.png", dpi=90)
 
 
