@@ -13,6 +13,7 @@ A test's own marker replaces that of its module as a whole.
 
 import gc
 import os
+import signal
 import time
 from types import SimpleNamespace
 
@@ -52,6 +53,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's `&` has it ignored.
     os.environ["MPISHARD_CACHE_DIR"] = str(jobs.ROOT / "build" / "kernels")  # Not the user's own.
     if hasattr(config, "workerinput"):  # Under xdist, every job competes with another test.
         os.environ.update(jobs.SHARED_CORES)
